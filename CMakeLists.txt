@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.22)
+project(headrace VERSION 0.1.0 LANGUAGES CXX)
+
+option(HEADRACE_PYTHON "Build the Python extension" OFF)
+option(HEADRACE_TESTS "Build the C++ tests" OFF)
+set(HEADRACE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # GCC 12 raises these falsely inside std::string and fmt.
+  add_compile_options(-Wno-restrict -Wno-stringop-overflow)
+endif()
+if(HEADRACE_SANITIZE)
+  add_compile_options(-fsanitize=${HEADRACE_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer -g1 -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${HEADRACE_SANITIZE})
+endif()
+
+include(cmake/dependencies.cmake)
+include(cmake/layer.cmake)
+
+foreach(layer base store tensor image serve bench cli)
+  add_subdirectory(src/${layer})
+endforeach()
+if(HEADRACE_PYTHON)
+  add_subdirectory(python/bindings)
+endif()
+if(HEADRACE_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,58 @@
+# Each target does all of its own set-up. README.md describes them.
+.PHONY: all demo dev test test-sanitized lint format check-all clean
+
+VENV := $(CURDIR)/.venv
+JOBS ?= $(shell nproc)
+
+# Lets ccache share its results between checkouts.
+export CCACHE_BASEDIR := $(CURDIR)
+export CCACHE_NOHASHDIR := 1
+# Tests and peers talk only to servers on loopback.
+export AWS_EC2_METADATA_DISABLED := true
+export NO_GCE_CHECK := true
+export RAY_USAGE_STATS_ENABLED := 0
+
+CONFIGURE = cmake -G Ninja --log-level=WARNING -S . \
+	-DCMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache)
+# Evaluates to the MinIO program, or to nothing where it cannot be installed.
+WITH_MINIO = HEADRACE_TEST_MINIO=$$(scripts/install-minio) && export HEADRACE_TEST_MINIO &&
+
+all:
+	@scripts/install-packages
+	@$(CONFIGURE) -B build
+	@cmake --build build -j $(JOBS) --target headrace
+
+demo: all
+	build/headrace run quick
+
+$(VENV)/installed: requirements-dev.txt
+	@scripts/install-packages --dev
+	scripts/make-venv $(VENV)
+	@touch $@
+
+dev: $(VENV)/installed
+	@scripts/install-packages --dev
+	@$(CONFIGURE) -B build -DHEADRACE_TESTS=ON -DHEADRACE_PYTHON=ON \
+		-DPython_EXECUTABLE=$(VENV)/bin/python
+	@cmake --build build -j $(JOBS)
+
+test: dev
+	$(WITH_MINIO) ctest --test-dir build --output-on-failure -j $(JOBS)
+	$(WITH_MINIO) $(VENV)/bin/pytest -q -ra
+
+test-sanitized: $(VENV)/installed
+	@$(CONFIGURE) -B build-asan -DHEADRACE_TESTS=ON -DHEADRACE_SANITIZE=address,undefined \
+		-DCMAKE_BUILD_TYPE=None
+	@cmake --build build-asan -j $(JOBS)
+	$(WITH_MINIO) ctest --test-dir build-asan --output-on-failure -j $(JOBS)
+
+lint: dev
+	scripts/lint
+
+format: $(VENV)/installed
+	scripts/lint --fix
+
+check-all: test lint test-sanitized
+
+clean:
+	rm -rf build build-* python/headrace/*.so

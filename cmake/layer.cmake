@@ -1,0 +1,12 @@
+# headrace_layer(NAME LIBRARY...) builds every source below the current folder as headrace_NAME.
+function(headrace_layer name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  if(NOT sources)
+    add_library(headrace_${name} INTERFACE)
+    target_link_libraries(headrace_${name} INTERFACE ${ARGN})
+    return()
+  endif()
+  add_library(headrace_${name} STATIC ${sources})
+  target_include_directories(headrace_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(headrace_${name} PUBLIC ${ARGN})
+endfunction()

@@ -1,0 +1,8 @@
+#include "base/version.h"
+#include "bindings.h"
+
+NB_MODULE(_core, module) {
+  using namespace headrace::python;
+  module.def("version", &headrace::version);
+  bind_errors(module);
+}

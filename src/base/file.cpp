@@ -1,0 +1,71 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <filesystem>
+
+#include "base/error.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "base/units.h"
+
+namespace headrace {
+
+FileDescriptor::~FileDescriptor() {
+  if (fd_ >= 0) close(fd_);
+}
+
+std::string read_file(const std::string& path, size_t max_bytes) {
+  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) fail_errno(path, "open");
+  std::string content;
+  std::array<char, 65536> block{};
+  while (const ssize_t count = read(file.get(), block.data(), block.size())) {
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_errno(path, "read");
+    content.append(block.data(), count);
+    if (content.size() > max_bytes) {
+      fail(ErrorKind::kInvalidData, "{}: larger than the limit of {}; is this the right file?",
+           path, format_bytes(max_bytes));
+    }
+  }
+  return content;
+}
+
+void write_file(const std::string& path, std::string_view content) {
+  std::error_code reported_by_open;
+  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), reported_by_open);
+  const std::string temporary = fmt::format("{}.{}.tmp", path, random_token());
+  const FileDescriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (!file) fail_errno(path, "create");
+  try {
+    write_all(file.get(), content, path);
+    if (fsync(file.get()) != 0 || rename(temporary.c_str(), path.c_str()) != 0) {
+      fail_errno(path, "write");
+    }
+  } catch (const Error&) {
+    unlink(temporary.c_str());
+    throw;
+  }
+}
+
+void write_all(int fd, std::string_view content, std::string_view name) {
+  while (!content.empty()) {
+    const ssize_t count = write(fd, content.data(), content.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_errno(name, "write");
+    content.remove_prefix(count);
+  }
+}
+
+std::string cache_directory() {
+  if (auto path = environment_variable("HEADRACE_CACHE")) return *path;
+  if (auto path = environment_variable("XDG_CACHE_HOME")) return *path + "/headrace";
+  if (auto path = environment_variable("HOME")) return *path + "/.cache/headrace";
+  fail(ErrorKind::kUsage, "no folder for fixtures: set HEADRACE_CACHE or HOME");
+}
+
+}  // namespace headrace

@@ -1,0 +1,7 @@
+#pragma once
+
+namespace headrace {
+
+const char* version();
+
+}  // namespace headrace

@@ -1,0 +1,1 @@
+headrace_layer(bench headrace_tensor headrace_image headrace_serve PkgConfig::yaml-cpp)

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "cli/command.h"
+
+namespace headrace::cli {
+
+// One file for each.
+
+/// In the order of the help.
+inline void add_commands([[maybe_unused]] Command& program) {}
+
+/// Parses the command line and runs the command that it names.
+int dispatch(int argc, char** argv, const std::stop_token& stop);
+
+}  // namespace headrace::cli

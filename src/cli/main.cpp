@@ -1,0 +1,68 @@
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <thread>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "cli/commands.h"
+
+namespace headrace::cli {
+namespace {
+
+constexpr int kInterrupted = 128 + SIGINT;
+
+/// The first SIGINT, SIGTERM or SIGHUP asks the command to stop and clean up; a second one ends
+/// the process at once.
+std::stop_token watch_signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) sigaddset(&signals, signal);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  const std::stop_source source;
+  std::thread([signals, source] {
+    int signal = 0;
+    sigwait(&signals, &signal);
+    source.request_stop();
+    sigwait(&signals, &signal);
+    _exit(kInterrupted);
+  }).detach();
+  return source.get_token();
+}
+
+/// Every request in flight holds a connection, and the usual soft limit is 1,024.
+void raise_open_file_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+int exit_status(ErrorKind kind) {
+  switch (kind) {
+    case ErrorKind::kUsage:
+    case ErrorKind::kInvalidData:
+    case ErrorKind::kNotFound:
+      return kBadInput;
+    case ErrorKind::kCancelled:
+      return kInterrupted;
+    default:
+      return kFailure;
+  }
+}
+
+}  // namespace
+}  // namespace headrace::cli
+
+int main(int argc, char** argv) {
+  using namespace headrace;
+  cli::raise_open_file_limit();
+  try {
+    return cli::dispatch(argc, argv, cli::watch_signals());
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "headrace: {}\n", printable(error.what()));
+    const auto* ours = dynamic_cast<const Error*>(&error);
+    return ours != nullptr ? cli::exit_status(ours->kind()) : cli::kFailure;
+  }
+}

@@ -1,0 +1,1 @@
+headrace_layer(serve headrace_store Boost::headers PkgConfig::pugixml)

@@ -1,0 +1,1 @@
+headrace_layer(store headrace_base PkgConfig::libcurl PkgConfig::pugixml)

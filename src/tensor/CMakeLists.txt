@@ -1,0 +1,1 @@
+headrace_layer(tensor headrace_store PkgConfig::libdeflate PkgConfig::libzstd)

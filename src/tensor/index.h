@@ -1,0 +1,35 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "store/store.h"
+#include "tensor/box.h"
+
+namespace headrace {
+
+/// Where one box of a tensor is stored.
+struct StoredChunk {
+  Box box;
+  uint32_t object = 0;  ///< Position in `TensorIndex::objects`.
+  uint64_t offset = 0;  ///< The byte in the object where the box's first element lies.
+  Shape strides;        ///< In elements; never negative, zero in an expanded tensor.
+  /// Not zero while the chunk is not located: `offset` is then the start of a torch.save archive
+  /// of this many bytes that holds it, and `strides` is empty. See `locate_chunks`.
+  uint64_t archive_size = 0;
+};
+
+struct TensorInfo {
+  DType dtype = DType::kU8;
+  Shape shape;
+  std::vector<StoredChunk> chunks;  ///< They do not overlap.
+};
+
+/// What every format parses to.
+struct TensorIndex {
+  std::vector<ObjectInfo> objects;
+  std::map<std::string, TensorInfo, std::less<>> tensors;
+};
+
+}  // namespace headrace

@@ -1,0 +1,42 @@
+"""Fixtures shared by the Python tests."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAM = os.environ.get("HEADRACE_PROGRAM", str(ROOT / "build" / "headrace"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated_environment(tmp_path_factory):
+    """Hides the developer's own credentials and cache, and keeps clients off metadata servers."""
+    home = tmp_path_factory.mktemp("settings")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("AWS_", "GOOGLE_", "CLOUDSDK_", "STORAGE_EMULATOR_")):
+                patch.delenv(name)
+        patch.setenv("AWS_CONFIG_FILE", str(home / "config"))
+        patch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(home / "credentials"))
+        patch.setenv("CLOUDSDK_CONFIG", str(home / "gcloud"))
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("NO_GCE_CHECK", "true")
+        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("HEADRACE_CACHE", str(home / "cache"))
+        patch.setenv("PYTHONPATH", str(ROOT / "python"))
+        yield
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs the program, checks its exit status and returns the finished process."""
+
+    def run(*args, status=0, **options):
+        command = [PROGRAM, *map(str, args)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    return run
