@@ -52,7 +52,8 @@ lint: dev
 format: $(VENV)/installed
 	scripts/lint --fix
 
-check-all: test lint test-sanitized
+check-all: dev
+	$(WITH_MINIO) $(VENV)/bin/pytest -q -ra -m slow
 
 clean:
 	rm -rf build build-* python/headrace/*.so
