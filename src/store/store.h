@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <exception>
 #include <map>
 #include <memory>
@@ -43,11 +44,18 @@ struct ListPage {
 struct ReadRequest {
   std::string key;
   uint64_t offset = 0;
-  /// Positive; unset reads to the end. A range is clipped at the end of the object.
+  /// Positive; unset reads to the end. A range is clipped at the end of the object, to nothing if
+  /// it starts there or later.
   std::optional<uint64_t> length;
   /// If not empty, the read fails with kChanged unless the object is this version.
   std::string version;
 };
+
+/// How many bytes `request` yields from an object of `size` bytes.
+inline uint64_t clipped_length(const ReadRequest& request, uint64_t size) {
+  const uint64_t rest = size - std::min(request.offset, size);
+  return std::min(request.length.value_or(rest), rest);
+}
 
 /// Receives one read. Calls come from the store's threads, one at a time, and must not block.
 /// Retries stay hidden: the sink sees each byte once, in order, all from one version. An exception
@@ -95,6 +103,9 @@ struct StoreCapabilities {
   bool write = true;
   /// False for local files, where a request costs little and few need be in flight.
   bool remote = true;
+  /// False once the server has shown that it ignores Range. Reads still give the right bytes, but
+  /// each downloads the object from its start, so ask for one long range of each object.
+  bool ranges = true;
 };
 
 /// A flat space of keys: one bucket, one Hub revision, one web server or the local file system.

@@ -1,0 +1,103 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/random.h"
+#include "store/local/files.h"
+
+namespace headrace::local {
+namespace {
+
+/// Bounds the wait for a cancellation, and is the unit in which the disk is asked to start writing.
+constexpr uint64_t kBlockBytes = 16 * kMiB;
+
+std::string parent_of(const std::string& path) {
+  return path.substr(0, std::max<size_t>(path.rfind('/'), 1));
+}
+
+void create_folders(const std::string& path) {
+  if (mkdir(path.c_str(), 0777) == 0 || errno == EEXIST) return;
+  if (errno == ENOENT) {
+    create_folders(parent_of(path));
+    if (mkdir(path.c_str(), 0777) == 0 || errno == EEXIST) return;
+  }
+  fail_errno(path, "create the folder");
+}
+
+class FileWriter final : public ObjectWriter {
+ public:
+  FileWriter(const std::string& path, const WriteOptions& options, IoContext io)
+      : path_(path),
+        folder_(parent_of(path)),
+        temporary_(fmt::format("{}/{}{}", folder_, kTemporaryPrefix, random_token())),
+        options_(options),
+        io_(std::move(io)) {
+    create_folders(folder_);
+    file_ = FileDescriptor(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    if (!file_) fail_errno(path_, "create");
+  }
+  ~FileWriter() override { unlink(temporary_.c_str()); }
+
+  void append(Bytes bytes, std::shared_ptr<const void> /*owner*/) override {
+    while (!bytes.empty()) {
+      throw_if_stopped(io_.stop);
+      const Bytes block = bytes.first(std::min<uint64_t>(bytes.size(), kBlockBytes));
+      write_all(file_.get(), text_of(block), path_);
+      if (io_.counters != nullptr) io_.counters->bytes_written += block.size();
+      bytes = bytes.subspan(block.size());
+      size_ += block.size();
+      if (options_.sync && size_ - flushed_ >= kBlockBytes) {
+        sync_file_range(file_.get(), flushed_, size_ - flushed_, SYNC_FILE_RANGE_WRITE);
+        flushed_ = size_;
+      }
+    }
+  }
+
+  ObjectInfo commit() override {
+    throw_if_stopped(io_.stop);
+    if (io_.counters != nullptr) ++io_.counters->requests;
+    struct stat status{};
+    if ((options_.sync && fsync(file_.get()) != 0) || fstat(file_.get(), &status) != 0) {
+      fail_errno(path_, "write");
+    }
+    if (!publish()) fail_errno(path_, "create");
+    if (options_.sync) {
+      const FileDescriptor folder(open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+      // Some network file systems cannot sync a folder, and say so with EINVAL.
+      if (folder && fsync(folder.get()) != 0 && errno != EINVAL) fail_errno(folder_, "sync");
+    }
+    return describe(path_, status);
+  }
+
+ private:
+  bool publish() const {
+    const char* from = temporary_.c_str();
+    if (options_.overwrite) return rename(from, path_.c_str()) == 0;
+    if (renameat2(AT_FDCWD, from, AT_FDCWD, path_.c_str(), RENAME_NOREPLACE) == 0) return true;
+    // NFS lacks that flag.
+    return errno == EINVAL && link(from, path_.c_str()) == 0;
+  }
+
+  const std::string path_;
+  const std::string folder_;
+  const std::string temporary_;
+  const WriteOptions options_;
+  const IoContext io_;
+  FileDescriptor file_;
+  uint64_t size_ = 0;
+  uint64_t flushed_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<ObjectWriter> write_file_object(const std::string& path,
+                                                const WriteOptions& options, const IoContext& io) {
+  return std::make_unique<FileWriter>(path, options, io);
+}
+
+}  // namespace headrace::local

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "store/store.h"
+
+namespace headrace {
+
+/// The file system as a store whose keys are absolute paths.
+std::shared_ptr<Store> make_local_store();
+
+}  // namespace headrace

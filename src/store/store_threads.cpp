@@ -1,0 +1,75 @@
+#include "store/store_threads.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <csignal>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include "base/parallel.h"
+#include "base/per_process.h"
+
+namespace headrace {
+namespace {
+
+/// Starts threads as work queues up. Page faults are the main cost of a cached read, so it may use
+/// every core; the floor keeps a disk or a network file system busy on a small machine.
+class FilePool {
+ public:
+  void run(std::function<void()> task) {
+    {
+      const std::lock_guard lock(mutex_);
+      if (tasks_.size() >= idle_ && threads_ < max_threads_) {
+        start_background_thread("headrace-file", [this] { work(); });
+        ++threads_;
+      }
+      tasks_.push_back(std::move(task));
+    }
+    wake_.notify_one();
+  }
+
+ private:
+  std::function<void()> take() {
+    std::unique_lock lock(mutex_);
+    ++idle_;
+    wake_.wait(lock, [this] { return !tasks_.empty(); });
+    --idle_;
+    std::function<void()> task = std::move(tasks_.front());
+    tasks_.pop_front();
+    return task;
+  }
+
+  [[noreturn]] void work() {
+    while (true) take()();
+  }
+
+  const int max_threads_ = std::max(4, available_cores());
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::deque<std::function<void()>> tasks_;
+  int threads_ = 0;
+  size_t idle_ = 0;
+};
+
+constinit PerProcess<FilePool> file_pool;
+
+}  // namespace
+
+void start_background_thread(const char* name, std::function<void()> body) {
+  std::thread([name, body = std::move(body)] {
+    sigset_t signals;
+    sigemptyset(&signals);
+    for (const int signal : {SIGPIPE, SIGINT, SIGTERM, SIGHUP, SIGCHLD})
+      sigaddset(&signals, signal);
+    pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+    pthread_setname_np(pthread_self(), name);
+    body();
+  }).detach();
+}
+
+void run_on_file_thread(std::function<void()> task) { file_pool->run(std::move(task)); }
+
+}  // namespace headrace

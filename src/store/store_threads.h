@@ -1,0 +1,13 @@
+#pragma once
+
+#include <functional>
+
+namespace headrace {
+
+/// Starts a thread that nobody joins and that takes no signals, SIGPIPE among them.
+void start_background_thread(const char* name, std::function<void()> body);
+
+/// Runs `task`, which must not throw, on the process's pool for reads of local files.
+void run_on_file_thread(std::function<void()> task);
+
+}  // namespace headrace
