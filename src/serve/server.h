@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -13,6 +14,12 @@ struct ServerOptions {
   int listeners = 1;      ///< Each has a port and a meter of its own, so clients count apart.
   std::string profile = "loopback";
   std::string faults;  ///< A fault spec; empty for none.
+  /// Further buckets, read-only: name to folder. Symbolic links in a mounted folder are followed
+  /// wherever they lead, while those in `directory` never lead out of it.
+  std::map<std::string, std::string> mounts;
+  /// PEM files. With both, every listener speaks HTTPS.
+  std::string tls_certificate;
+  std::string tls_key;
 };
 
 /// What one listener has served since the start.
