@@ -1,0 +1,77 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "store/store.h"
+
+namespace headrace::image {
+
+/// The largest encoded image.
+inline constexpr uint64_t kMaxImageBytes = 256 * kMiB;
+
+struct Labels {
+  std::vector<int64_t> values;       ///< One for each sample; -1 where the source has none.
+  std::vector<std::string> classes;  ///< `classes[label]` is its name.
+};
+
+/// A numbered list of labelled images. It never changes, so threads and loaders can share it.
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+
+  uint64_t size() const { return labels_.values.size(); }
+  const Labels& labels() const { return labels_; }
+  /// Covers the samples' names, sizes, labels and order, but not where the dataset is kept.
+  uint64_t fingerprint() const { return fingerprint_; }
+
+  /// Names a sample for the user: its URL, or its shard's and its place there.
+  virtual std::string name(uint64_t index) const = 0;
+  /// The stored objects that hold the samples: one for each, or the shards.
+  virtual uint64_t object_count() const = 0;
+  virtual Location object(uint64_t number) const = 0;
+  /// What `parse_manifest` makes the same dataset from, without listing or scanning.
+  virtual std::string manifest() const = 0;
+
+ protected:
+  Dataset(Labels labels, uint64_t content_hash);
+
+ private:
+  Labels labels_;
+  uint64_t fingerprint_;
+};
+
+/// One file of a sharded dataset.
+struct Shard {
+  Location location;
+  uint64_t size = 0;
+  std::string version;
+};
+
+struct SourceOptions {
+  StorageOptions storage_options;
+  /// Keeps only the first samples. The classes are still those of the whole source.
+  std::optional<uint64_t> limit;
+  /// Columns of a table; if empty, they are found by their usual names.
+  std::string url_column;
+  std::string label_column;
+  /// Reads Parquet, which the Python package does through pyarrow.
+  std::function<std::shared_ptr<const Dataset>(std::vector<Shard>)> open_parquet;
+};
+
+/// Lists `source`, which is one of:
+/// - a folder of class folders, of WebDataset shards (*.tar) or of Parquet files;
+/// - one shard, or a numbered range of them such as "train-{000..127}.tar";
+/// - a CSV table of URLs and labels;
+/// - a manifest.
+std::shared_ptr<const Dataset> open_dataset(std::string_view source, const SourceOptions& options,
+                                            const IoContext& io);
+
+void save_manifest(const Dataset& dataset, const Location& destination, const IoContext& io);
+std::shared_ptr<const Dataset> parse_manifest(std::string_view manifest,
+                                              const SourceOptions& options);
+
+}  // namespace headrace::image
