@@ -5,4 +5,5 @@ NB_MODULE(_core, module) {
   using namespace headrace::python;
   module.def("version", &headrace::version);
   bind_errors(module);
+  bind_checkpoint(module);
 }

@@ -1,1 +1,49 @@
+from collections.abc import Mapping
+
 def version() -> str: ...
+
+class TensorInfo:
+    """A stored tensor."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> str:
+        """The name that torch and JAX use, such as 'bfloat16'."""
+
+    @property
+    def nbytes(self) -> int: ...
+    @property
+    def chunks(self) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
+        """The origin and shape of each stored piece."""
+
+    def __repr__(self) -> str: ...
+
+class Checkpoint:
+    """A checkpoint's metadata, pinned to the versions of its files."""
+
+    @property
+    def url(self) -> str: ...
+    @property
+    def format(self) -> str:
+        """'safetensors', 'dcp' or 'pt'."""
+
+    @property
+    def tensors(self) -> dict[str, TensorInfo]:
+        """By flat name: the keys that lead to a tensor, joined with dots."""
+
+    @property
+    def value_names(self) -> list[str]:
+        """The flat names of everything but tensors."""
+
+    @property
+    def paths(self) -> dict[str, tuple[str | int, ...]]:
+        """The keys that lead to each tensor and plain value, by flat name."""
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """The `__metadata__` of safetensors files."""
+
+    def __repr__(self) -> str: ...
+
+def open_checkpoint(url: str, storage_options: Mapping[str, str]) -> Checkpoint: ...

@@ -5,9 +5,10 @@
 namespace headrace::cli {
 
 // One file for each.
+void add_inspect(Command& program);
 
 /// In the order of the help.
-inline void add_commands([[maybe_unused]] Command& program) {}
+inline void add_commands(Command& program) { add_inspect(program); }
 
 /// Parses the command line and runs the command that it names.
 int dispatch(int argc, char** argv, const std::stop_token& stop);

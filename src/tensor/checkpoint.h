@@ -3,11 +3,26 @@
 #include <span>
 
 #include "store/store.h"
+#include "tensor/formats/value.h"
 #include "tensor/index.h"
 
 namespace headrace {
 
 enum class Format { kSafetensors, kDcp, kTorchSave };
+
+/// "safetensors", "dcp" or "pt".
+std::string_view name_of(Format format);
+/// Throws kUsage for any other name.
+Format parse_format(std::string_view name);
+
+/// Something other than a tensor in a state dict, such as a step count. See `read_values`.
+struct StoredValue {
+  Value value;  ///< Set when `archive_size` is zero.
+  /// Otherwise it is a torch.save archive at `offset` of this one of `TensorIndex::objects`.
+  uint32_t object = 0;
+  uint64_t offset = 0;
+  uint64_t archive_size = 0;
+};
 
 /// A checkpoint's validated metadata, pinned to the versions of its objects.
 struct Checkpoint {
@@ -16,9 +31,15 @@ struct Checkpoint {
   TensorIndex index;
   /// Every object that belongs to the checkpoint: those of `index`, then index and metadata files.
   std::vector<ObjectInfo> files;
+  /// By flat name, like the tensors: the keys that lead to it, joined with dots.
+  std::map<std::string, StoredValue, std::less<>> values;
+  /// How tensors and values were nested, and their order. See formats/structure.h.
+  Value structure{.kind = Value::Kind::kDict};
+  /// The `__metadata__` of safetensors files.
+  std::map<std::string, std::string> metadata;
 };
 
-/// Opens a file or folder in any format, reading metadata only.
+/// Opens a file or folder in any format, reading metadata only. An empty tensor has no chunks.
 Checkpoint open_checkpoint(const Location& location, const IoContext& io);
 
 /// Reads the archive headers of those `chunks` that are not located yet, in parallel, and gives

@@ -1,0 +1,122 @@
+#include "tensor/checkpoint.h"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "base/error.h"
+#include "bindings.h"
+#include "tensor/formats/structure.h"
+
+namespace headrace::python {
+namespace {
+
+using namespace nb::literals;
+using Sizes = nb::typed<nb::tuple, int, nb::ellipsis>;
+
+Sizes to_sizes(const Shape& shape) { return Sizes(nb::tuple(nb::cast(shape))); }
+
+void bind_tensor_info(nb::module_& module) {
+  nb::class_<TensorInfo>(module, "TensorInfo", "A stored tensor.")
+      .def_prop_ro("shape", [](const TensorInfo& tensor) { return to_sizes(tensor.shape); })
+      .def_prop_ro(
+          "dtype", [](const TensorInfo& tensor) { return name_of(tensor.dtype); },
+          "The name that torch and JAX use, such as 'bfloat16'.")
+      .def_prop_ro("nbytes",
+                   [](const TensorInfo& tensor) { return byte_count(tensor.dtype, tensor.shape); })
+      .def_prop_ro(
+          "chunks",
+          [](const TensorInfo& tensor) {
+            std::vector<std::pair<Sizes, Sizes>> boxes;
+            boxes.reserve(tensor.chunks.size());
+            for (const StoredChunk& chunk : tensor.chunks) {
+              boxes.emplace_back(to_sizes(chunk.box.origin), to_sizes(chunk.box.shape));
+            }
+            return boxes;
+          },
+          "The origin and shape of each stored piece.")
+      .def("__repr__", [](const TensorInfo& tensor) {
+        return fmt::format("<TensorInfo {} {}>", name_of(tensor.dtype), format_shape(tensor.shape));
+      });
+}
+
+/// A property that is built once, so that looking up each name in turn takes linear time.
+template <typename Build>
+auto cached(const char* slot, Build build) {
+  using Result = std::invoke_result_t<Build, const Checkpoint&>;
+  return [slot, build](nb::pointer_and_handle<Checkpoint> self) {
+    if (!nb::hasattr(self.h, slot)) nb::setattr(self.h, slot, build(*self.p));
+    return nb::borrow<Result>(nb::getattr(self.h, slot));
+  };
+}
+
+/// What `find` gives for the flat names that it knows, in the order saved.
+template <typename Item, typename Find>
+auto in_saved_order(Find find) {
+  return [find](const Checkpoint& checkpoint) {
+    nb::typed<nb::dict, nb::str, Item> items;
+    for (const auto& [name, path] : paths_of(checkpoint.structure)) {
+      if (const nb::object item = find(checkpoint, name, path)) items[nb::cast(name)] = item;
+    }
+    return items;
+  };
+}
+
+nb::object find_tensor(const Checkpoint& checkpoint, const std::string& name,
+                       const Path& /*path*/) {
+  const auto found = checkpoint.index.tensors.find(name);
+  if (found == checkpoint.index.tensors.end()) return {};
+  return nb::cast(found->second, nb::rv_policy::copy);
+}
+
+nb::object find_path(const Checkpoint& /*checkpoint*/, const std::string& /*name*/,
+                     const Path& path) {
+  return nb::tuple(nb::cast(path));
+}
+
+std::vector<std::string> value_names(const Checkpoint& checkpoint) {
+  std::vector<std::string> names;
+  for (auto& [name, path] : paths_of(checkpoint.structure)) {
+    if (checkpoint.values.contains(name)) names.push_back(std::move(name));
+  }
+  return names;
+}
+
+}  // namespace
+
+void bind_checkpoint(nb::module_& module) {
+  using PathTuple = nb::typed<nb::tuple, Path::value_type, nb::ellipsis>;
+  bind_tensor_info(module);
+  nb::class_<Checkpoint>(module, "Checkpoint", nb::dynamic_attr(),
+                         "A checkpoint's metadata, pinned to the versions of its files.")
+      .def_prop_ro("url", [](const Checkpoint& self) { return self.location.url(); })
+      .def_prop_ro(
+          "format", [](const Checkpoint& self) { return name_of(self.format); },
+          "'safetensors', 'dcp' or 'pt'.")
+      .def_prop_ro("tensors", cached("_tensors", in_saved_order<TensorInfo>(find_tensor)),
+                   "By flat name: the keys that lead to a tensor, joined with dots.")
+      .def_prop_ro("value_names", value_names, "The flat names of everything but tensors.")
+      .def_prop_ro("paths", cached("_paths", in_saved_order<PathTuple>(find_path)),
+                   "The keys that lead to each tensor and plain value, by flat name.")
+      .def_ro("metadata", &Checkpoint::metadata, "The `__metadata__` of safetensors files.")
+      .def("__repr__", [](const Checkpoint& self) {
+        return fmt::format("<Checkpoint {}: {}, {} tensors, {} plain values>", self.location.url(),
+                           name_of(self.format), self.index.tensors.size(), self.values.size());
+      });
+
+  module.def(
+      "open_checkpoint",
+      [](const std::string& url, const StorageOptions& storage_options) {
+        Checkpoint checkpoint;
+        run_interruptibly([&](std::stop_token stop) {
+          checkpoint = open_checkpoint(open_location(url, storage_options), {std::move(stop)});
+        });
+        return checkpoint;
+      },
+      "url"_a, "storage_options"_a);
+}
+
+}  // namespace headrace::python

@@ -1,0 +1,19 @@
+"""Opening a checkpoint."""
+
+import os
+from collections.abc import Mapping
+
+from headrace import _core
+
+Url = str | os.PathLike[str]
+StorageOptions = Mapping[str, object]
+
+
+def text_options(storage_options: StorageOptions | None) -> dict[str, str]:
+    """Settings as the core takes them. One that is None counts as not given."""
+    return {key: str(value) for key, value in (storage_options or {}).items() if value is not None}
+
+
+def open(url: Url, *, storage_options: StorageOptions | None = None) -> _core.Checkpoint:
+    """Opens a safetensors, DCP or torch.save file or folder, reading metadata only."""
+    return _core.open_checkpoint(os.fspath(url), text_options(storage_options))

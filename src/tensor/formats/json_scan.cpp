@@ -1,0 +1,84 @@
+#include "tensor/formats/json_scan.h"
+
+#include <nlohmann/json.hpp>
+#include <vector>
+
+#include "base/error.h"
+#include "tensor/formats/limits.h"
+
+namespace headrace {
+namespace {
+
+using Json = nlohmann::json;
+using Kind = JsonEvent::Kind;
+
+class Scanner final : public nlohmann::json_sax<Json> {
+ public:
+  explicit Scanner(const std::function<void(const JsonEvent&)>& visit) : visit_(visit) {}
+
+  bool null() override { return report(Kind::kNull); }
+  bool boolean(bool /*value*/) override { return report(Kind::kOther); }
+  bool number_integer(int64_t /*value*/) override { return report(Kind::kOther); }
+  bool number_unsigned(uint64_t value) override { return report(Kind::kUnsigned, {}, value); }
+  bool number_float(double /*value*/, const std::string& /*text*/) override {
+    return report(Kind::kOther);
+  }
+  bool string(std::string& value) override { return report(Kind::kString, value); }
+  bool binary(binary_t& /*value*/) override { return report(Kind::kOther); }
+  bool start_object(size_t /*size*/) override { return enter(Kind::kObject); }
+  bool start_array(size_t /*size*/) override { return enter(Kind::kArray); }
+  bool end_object() override { return leave(); }
+  bool end_array() override { return leave(); }
+  bool key(std::string& value) override {
+    path_.back() = value;
+    return true;
+  }
+  bool parse_error(size_t position, const std::string& /*token*/,
+                   const Json::exception& /*error*/) override {
+    fail(ErrorKind::kInvalidData, "invalid JSON at byte {}", position);
+  }
+
+ private:
+  bool report(Kind kind, std::string_view text = {}, uint64_t number = 0) {
+    visit_({kind, path_, text, number});
+    return true;
+  }
+
+  bool enter(Kind kind) {
+    if (path_.size() == limits::kDepth) {
+      fail(ErrorKind::kInvalidData, "JSON is nested past the limit of {} levels", limits::kDepth);
+    }
+    report(kind);
+    path_.emplace_back();
+    return true;
+  }
+
+  bool leave() {
+    path_.pop_back();
+    return report(Kind::kEnd);
+  }
+
+  const std::function<void(const JsonEvent&)>& visit_;
+  std::vector<std::string> path_;
+};
+
+}  // namespace
+
+void scan_json(std::string_view json, const std::function<void(const JsonEvent&)>& visit) {
+  // The parser would take it for the end of the text.
+  if (const size_t nul = json.find('\0'); nul != std::string_view::npos) {
+    fail(ErrorKind::kInvalidData, "invalid JSON: a NUL at byte {}", nul);
+  }
+  Scanner scanner(visit);
+  Json::sax_parse(json, &scanner);
+}
+
+std::string quote_json(std::string_view text) {
+  try {
+    return Json(text).dump();
+  } catch (const Json::type_error&) {
+    fail(ErrorKind::kUsage, "'{}' is not valid UTF-8", text);
+  }
+}
+
+}  // namespace headrace

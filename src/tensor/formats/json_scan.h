@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace headrace {
+
+struct JsonEvent {
+  enum class Kind { kObject, kArray, kEnd, kString, kUnsigned, kNull, kOther };
+
+  Kind kind = Kind::kOther;
+  /// The keys that lead to the value; an element of an array has an empty one. A container's
+  /// kEnd has the container's own path.
+  std::span<const std::string> path;
+  std::string_view text;
+  uint64_t number = 0;
+};
+
+/// Reports each value in order without building a tree, so that memory does not depend on what a
+/// file holds. Throws kInvalidData for bad JSON.
+void scan_json(std::string_view json, const std::function<void(const JsonEvent&)>& visit);
+
+/// `text` as a JSON string. Throws kUsage unless it is UTF-8.
+std::string quote_json(std::string_view text);
+
+}  // namespace headrace
