@@ -1,0 +1,73 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "base/file.h"
+#include "store/http/transfer.h"
+
+namespace headrace::http {
+
+/// A transport thread with its own connections. A process starts them as its load grows, up to one
+/// for each core, and never stops them. Unless stated, methods are for the loop's own thread.
+class EventLoop {
+ public:
+  static constexpr double kTickSeconds = 0.01;
+
+  /// Work that stays on one loop from start to end.
+  class Job {
+   public:
+    virtual ~Job() = default;
+    virtual void start(EventLoop& loop) noexcept = 0;
+    /// Called every kTickSeconds at most, after all sockets that were ready have been served. So a
+    /// count of ticks is a clock that slows down when this process is short of CPU.
+    virtual void tick() noexcept = 0;
+  };
+
+  struct StopTransfer {
+    EventLoop* loop;
+    void operator()(Transfer* transfer) const;
+  };
+  /// Dropping it stops the transfer, which is safe even within its listener's calls.
+  using RunningTransfer = std::unique_ptr<Transfer, StopTransfer>;
+
+  /// Starts `job` on the least busy loop. For any thread.
+  static void submit(std::shared_ptr<Job> job);
+
+  EventLoop();
+
+  /// Runs `task`, which must not throw, soon and outside any other call. For any thread.
+  void post(std::function<void()> task);
+  /// Forgets `job`. Only from a posted task.
+  void remove(Job& job);
+  RunningTransfer send(Request request, const std::string& ca_bundle, Transfer::Listener& listener);
+
+ private:
+  friend class LoopPool;
+
+  [[noreturn]] void run();
+  int wait_milliseconds() const;
+  void drive(int socket, int events);
+  void reap_stopped();
+  void run_posted();
+  void watch(int socket, int what);
+
+  FileDescriptor epoll_;
+  FileDescriptor wake_;
+  void* multi_ = nullptr;
+  std::optional<double> curl_deadline_;
+  double next_tick_ = 0;
+  std::unordered_map<Job*, std::shared_ptr<Job>> jobs_;
+  std::vector<void*> idle_handles_;
+  std::vector<std::unique_ptr<Transfer>> stopped_;
+  std::atomic<int> load_ = 0;
+  std::mutex mutex_;
+  std::vector<std::function<void()>> posted_;
+};
+
+}  // namespace headrace::http

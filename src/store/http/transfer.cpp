@@ -1,0 +1,202 @@
+#include "store/http/transfer.h"
+
+#include <curl/curl.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "base/version.h"
+
+namespace headrace::http {
+namespace {
+
+constexpr long kBufferBytes = 256 * kKiB;
+constexpr long kConnectSeconds = 8;
+constexpr long kMaxRedirects = 10;
+constexpr size_t kMaxHeaders = 256;
+
+TransportError classify(CURLcode code, const Request& request, std::string_view detail,
+                        bool connected) {
+  using Kind = TransportError::Kind;
+  const std::string origin = split_url(request.url).origin();
+  const std::string cause = printable(detail.empty() ? curl_easy_strerror(code) : detail);
+  switch (code) {
+    case CURLE_PEER_FAILED_VERIFICATION:
+    case CURLE_SSL_CACERT_BADFILE:
+      return {Kind::kFinal,
+              fmt::format("cannot verify the certificate of {} ({}); for a private authority, name "
+                          "its file in the storage option ca_bundle",
+                          origin, cause)};
+    case CURLE_URL_MALFORMAT:
+    case CURLE_UNSUPPORTED_PROTOCOL:
+    case CURLE_TOO_MANY_REDIRECTS:
+      return {Kind::kFinal,
+              fmt::format("cannot use {} ({}); check the URL", origin, curl_easy_strerror(code))};
+    default:
+      if (connected) {
+        return {Kind::kBroken, fmt::format("the connection to {} broke ({})", origin, cause)};
+      }
+      return {Kind::kUnreachable,
+              fmt::format("cannot reach {} ({}); check the endpoint, the network and any proxy",
+                          origin, cause)};
+  }
+}
+
+curl_socket_t open_socket(void* /*user*/, curlsocktype /*purpose*/, curl_sockaddr* address) {
+  return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+}
+
+}  // namespace
+
+Transfer::Transfer(void* easy, Request request, const std::string& ca_bundle, Listener& listener)
+    : easy_(easy), request_(std::move(request)), listener_(&listener) {
+  static_assert(sizeof error_text_ >= CURL_ERROR_SIZE);
+  set_connection_options(ca_bundle);
+  set_request_options();
+
+  curl_easy_setopt(easy_, CURLOPT_PRIVATE, this);
+  curl_easy_setopt(easy_, CURLOPT_ERRORBUFFER, error_text_.data());
+  for (const CURLoption option :
+       {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_READDATA, CURLOPT_SEEKDATA}) {
+    curl_easy_setopt(easy_, option, this);
+  }
+  const curl_write_callback on_header = [](char* data, size_t, size_t size, void* self) {
+    return static_cast<Transfer*>(self)->take_header({data, size}) ? size : 0;
+  };
+  const curl_write_callback on_body = [](char* data, size_t, size_t size, void* pointer) {
+    Transfer& self = *static_cast<Transfer*>(pointer);
+    self.announce_head();
+    if (self.listener_ == nullptr) return size_t{0};
+    self.bytes_received_ += size;
+    self.listener_->on_body(self, bytes_of({data, size}));
+    return size;
+  };
+  const curl_read_callback on_room = [](char* data, size_t, size_t size, void* self) {
+    return static_cast<Transfer*>(self)->fill(std::as_writable_bytes(std::span(data, size)));
+  };
+  // libcurl starts again when a reused connection turns out to be closed.
+  const curl_seek_callback on_rewind = [](void* pointer, curl_off_t offset, int origin) {
+    Transfer& self = *static_cast<Transfer*>(pointer);
+    self.piece_ = self.piece_offset_ = 0;
+    return offset == 0 && origin == SEEK_SET ? CURL_SEEKFUNC_OK : CURL_SEEKFUNC_FAIL;
+  };
+  curl_easy_setopt(easy_, CURLOPT_HEADERFUNCTION, on_header);
+  curl_easy_setopt(easy_, CURLOPT_WRITEFUNCTION, on_body);
+  curl_easy_setopt(easy_, CURLOPT_READFUNCTION, on_room);
+  curl_easy_setopt(easy_, CURLOPT_SEEKFUNCTION, on_rewind);
+}
+
+Transfer::~Transfer() { curl_slist_free_all(header_list_); }
+
+void Transfer::set_connection_options(const std::string& ca_bundle) {
+  // HTTP/2 would put every request on one connection, and stores limit each connection's speed.
+  curl_easy_setopt(easy_, CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
+  curl_easy_setopt(easy_, CURLOPT_BUFFERSIZE, kBufferBytes);
+  curl_easy_setopt(easy_, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(easy_, CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
+  curl_easy_setopt(easy_, CURLOPT_OPENSOCKETFUNCTION, open_socket);
+  curl_easy_setopt(easy_, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
+  // A store's name stands for many servers, and for other ones at each look-up.
+  curl_easy_setopt(easy_, CURLOPT_DNS_SHUFFLE_ADDRESSES, 1L);
+  curl_easy_setopt(easy_, CURLOPT_DNS_CACHE_TIMEOUT, 1L);
+#if CURL_AT_LEAST_VERSION(7, 87, 0)
+  // A cancellation must not wait for a slow name server.
+  curl_easy_setopt(easy_, CURLOPT_QUICK_EXIT, 1L);
+  // With a folder of authorities as well as a file, libcurl parses the file for every connection.
+  if (!ca_bundle.empty() || curl_version_info(CURLVERSION_NOW)->cainfo != nullptr) {
+    curl_easy_setopt(easy_, CURLOPT_CAPATH, nullptr);
+  }
+#endif
+  if (!ca_bundle.empty()) {
+    curl_easy_setopt(easy_, CURLOPT_CAINFO, ca_bundle.c_str());
+    curl_easy_setopt(easy_, CURLOPT_PROXY_CAINFO, ca_bundle.c_str());
+  }
+}
+
+void Transfer::set_request_options() {
+  curl_easy_setopt(easy_, CURLOPT_URL, request_.url.c_str());
+  curl_easy_setopt(easy_, CURLOPT_PATH_AS_IS, 1L);
+  if (request_.follow_redirects) {
+    curl_easy_setopt(easy_, CURLOPT_FOLLOWLOCATION, 1L);
+    curl_easy_setopt(easy_, CURLOPT_MAXREDIRS, kMaxRedirects);
+#if CURL_AT_LEAST_VERSION(7, 85, 0)
+    curl_easy_setopt(easy_, CURLOPT_REDIR_PROTOCOLS_STR, "http,https");
+#else
+    curl_easy_setopt(easy_, CURLOPT_REDIR_PROTOCOLS, long{CURLPROTO_HTTP | CURLPROTO_HTTPS});
+#endif
+  }
+  const auto add_header = [this](const std::string& line) {
+    header_list_ = curl_slist_append(header_list_, line.c_str());
+  };
+  if (request_.method == "HEAD") {
+    curl_easy_setopt(easy_, CURLOPT_NOBODY, 1L);
+  } else if (request_.method != "GET") {
+    curl_easy_setopt(easy_, CURLOPT_CUSTOMREQUEST, request_.method.c_str());
+  }
+  if (request_.method == "PUT" || request_.method == "POST") {
+    curl_easy_setopt(easy_, CURLOPT_UPLOAD, 1L);
+    curl_easy_setopt(easy_, CURLOPT_UPLOAD_BUFFERSIZE, kBufferBytes);
+    curl_easy_setopt(easy_, CURLOPT_INFILESIZE_LARGE, curl_off_t(request_.body_size()));
+    add_header("Expect:");
+  }
+  add_header(fmt::format("user-agent: headrace/{}", version()));
+  for (const auto& [name, value] : request_.headers) {
+    // Whatever a value holds, it cannot start another header.
+    add_header(fmt::format("{}: {}", name, value.substr(0, value.find_first_of("\r\n"))));
+  }
+  curl_easy_setopt(easy_, CURLOPT_HTTPHEADER, header_list_);
+}
+
+bool Transfer::take_header(std::string_view line) {
+  if (line.starts_with("HTTP/")) {
+    reply_.headers.clear();  // Those of a redirect or an interim reply.
+  } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
+    reply_.headers.emplace_back(lowercase(line.substr(0, colon)), trim(line.substr(colon + 1)));
+  }
+  return listener_ != nullptr && reply_.headers.size() <= kMaxHeaders;
+}
+
+void Transfer::announce_head() {
+  if (head_announced_ || listener_ == nullptr) return;
+  head_announced_ = true;
+  long status = 0;
+  curl_easy_getinfo(easy_, CURLINFO_RESPONSE_CODE, &status);
+  reply_.status = static_cast<int>(status);
+  listener_->on_head(*this);
+}
+
+size_t Transfer::fill(MutableBytes buffer) {
+  if (listener_ == nullptr) return CURL_READFUNC_ABORT;
+  size_t filled = 0;
+  while (filled < buffer.size() && piece_ < request_.body.size()) {
+    const Bytes rest = request_.body[piece_].subspan(piece_offset_);
+    const size_t count = std::min(rest.size(), buffer.size() - filled);
+    std::copy_n(rest.data(), count, buffer.data() + filled);
+    filled += count;
+    piece_offset_ += count;
+    if (count == rest.size()) {
+      ++piece_;
+      piece_offset_ = 0;
+    }
+  }
+  bytes_sent_ += filled;
+  return filled;
+}
+
+void Transfer::end(int curl_code) {
+  const auto code = static_cast<CURLcode>(curl_code);
+  if (code == CURLE_OK) {
+    announce_head();
+    if (listener_ != nullptr) listener_->on_end(*this, nullptr);
+  } else if (listener_ != nullptr) {
+    long request_bytes = 0;
+    curl_easy_getinfo(easy_, CURLINFO_REQUEST_SIZE, &request_bytes);
+    const TransportError error = classify(code, request_, error_text_.data(), request_bytes > 0);
+    listener_->on_end(*this, &error);
+  }
+}
+
+}  // namespace headrace::http

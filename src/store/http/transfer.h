@@ -1,0 +1,78 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <string>
+
+#include "store/http/message.h"
+
+struct curl_slist;
+
+namespace headrace::http {
+
+/// Why a transfer ended without a whole reply.
+struct TransportError {
+  enum class Kind {
+    kBroken,       ///< The connection failed on the way; the server may have acted.
+    kUnreachable,  ///< No connection was made.
+    kFinal,        ///< Trying again cannot help, as with a bad certificate.
+  };
+  Kind kind;
+  std::string message;
+};
+
+/// One attempt at one request: the only code that sets libcurl's options or takes its callbacks.
+/// It belongs to the thread of its EventLoop.
+class Transfer {
+ public:
+  class Listener {
+   public:
+    /// The status and headers are in; called just before the first byte of the body, or the end.
+    virtual void on_head(Transfer& transfer) noexcept = 0;
+    virtual void on_body(Transfer& transfer, Bytes bytes) noexcept = 0;
+    /// `error` is null after a whole reply.
+    virtual void on_end(Transfer& transfer, const TransportError* error) noexcept = 0;
+
+   protected:
+    ~Listener() = default;
+  };
+
+  /// Sets up the libcurl handle `easy`. An empty `ca_bundle` trusts the system's authorities.
+  Transfer(void* easy, Request request, const std::string& ca_bundle, Listener& listener);
+  Transfer(const Transfer&) = delete;
+  Transfer& operator=(const Transfer&) = delete;
+  ~Transfer();
+
+  const Request& request() const { return request_; }
+  /// The body is left to the listener.
+  Reply& reply() { return reply_; }
+  uint64_t bytes_sent() const { return bytes_sent_; }
+  uint64_t bytes_received() const { return bytes_received_; }
+
+  // For the EventLoop.
+  void* easy() const { return easy_; }
+  /// From now on neither the listener nor the request's body is touched.
+  void detach() { listener_ = nullptr; }
+  void end(int curl_code);
+
+ private:
+  void set_connection_options(const std::string& ca_bundle);
+  void set_request_options();
+  void announce_head();
+  bool take_header(std::string_view line);
+  size_t fill(MutableBytes buffer);
+
+  void* easy_;
+  Request request_;
+  Listener* listener_;
+  curl_slist* header_list_ = nullptr;
+  Reply reply_;
+  bool head_announced_ = false;
+  size_t piece_ = 0;
+  size_t piece_offset_ = 0;
+  uint64_t bytes_sent_ = 0;
+  uint64_t bytes_received_ = 0;
+  std::array<char, 256> error_text_{};
+};
+
+}  // namespace headrace::http

@@ -1,0 +1,124 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "store/http/event_loop.h"
+#include "store/remote/service.h"
+#include "store/store.h"
+
+namespace headrace::remote {
+
+/// One request from start to outcome, over as many attempts as it takes: admission, back-off,
+/// hedging, the deadline and cancellation are here and nowhere else. All of it runs on one
+/// transport thread, and only one attempt at a time feeds the subclass.
+class Call : public http::EventLoop::Job,
+             public std::enable_shared_from_this<Call>,
+             private http::Transfer::Listener {
+ public:
+  /// Every outcome arrives at `deliver`, on a transport thread unless none can be started.
+  static void launch(const std::shared_ptr<Call>& call);
+
+ protected:
+  Call(Service& service, std::string key, IoContext io, double timeout_seconds);
+
+  // An exception from any of these ends the call.
+
+  /// What to send now; called for each attempt.
+  virtual http::Request next_request() = 0;
+  /// Whether a second attempt may run beside the first, and take over from it.
+  virtual bool may_hedge() const = 0;
+  /// Whether a reply is for the subclass. The others are failures, which the service explains.
+  virtual bool wants(int status) const = 0;
+  /// This reply takes over from any earlier one, unless it is refused with a Failure.
+  virtual std::optional<Failure> on_reply(const http::Request& request,
+                                          const http::Reply& reply) = 0;
+  virtual void on_data(Bytes bytes) = 0;
+  /// The reply is whole. Without a Failure, the call has succeeded.
+  virtual std::optional<Failure> on_reply_end() = 0;
+  /// Adds to the counters what has been received since the last time.
+  virtual void flush_counters(IoCounters& /*counters*/) {}
+  /// The last call; no attempt is running.
+  virtual void deliver(std::exception_ptr error) noexcept = 0;
+
+  /// Ends the call without waiting for the rest of the reply.
+  void finish(std::exception_ptr error = nullptr);
+  /// Says that something has been gained for good, so earlier failures no longer count.
+  void forgive_failures() { failures_ = 0; }
+  /// Whether an earlier attempt may have taken effect although it seemed to fail.
+  bool may_have_repeated() const { return may_have_repeated_; }
+  [[noreturn]] void fail_with(ErrorKind kind, std::string_view message) const;
+
+  Service& service() const { return service_; }
+  const std::string& key() const { return key_; }
+
+ private:
+  /// Waits are counted in the loop's ticks.
+  struct Attempt {
+    http::EventLoop::RunningTransfer transfer;
+    Grant grant;
+    double sent_at = 0;
+    bool answered = false;
+    bool accepted = false;
+    uint64_t bytes_seen = 0;  ///< Sent and received, as of the last tick.
+    double idle_seconds = 0;
+    uint64_t megabytes = 0;   ///< Whole ones received, as of the last tick.
+    double wait_seconds = 0;  ///< For the first byte, then for the next megabyte.
+    double wait_began_at = 0;
+
+    Traffic::Wait wait() const {
+      return answered ? Traffic::Wait::kNextMegabyte : Traffic::Wait::kFirstByte;
+    }
+  };
+
+  enum class State {
+    kQueued,   ///< For a slot.
+    kBlocked,  ///< On something that the service is fetching.
+    kRunning,
+    kBackingOff,
+    kFinished,
+  };
+
+  void start(http::EventLoop& loop) noexcept override;
+  void tick() noexcept override;
+  void on_head(http::Transfer& transfer) noexcept override;
+  void on_body(http::Transfer& transfer, Bytes bytes) noexcept override;
+  void on_end(http::Transfer& transfer, const http::TransportError* error) noexcept override;
+
+  template <typename Body>
+  void guarded(Body&& body) noexcept;
+  void request_slot();
+  void use_slot();
+  void release_slot();
+  bool send(Attempt& attempt);
+  void drop(Attempt& attempt);
+  void watch(Attempt& attempt, double now);
+  void check_deadline();
+  void on_failure(Attempt& attempt, const Failure& failure);
+  void back_off(const Failure& failure);
+  Attempt& attempt_of(const http::Transfer& transfer);
+
+  Service& service_;
+  Traffic& traffic_;
+  const std::string key_;
+  const IoContext io_;
+  const double timeout_seconds_;
+  http::EventLoop* loop_ = nullptr;
+
+  State state_ = State::kQueued;
+  bool has_slot_ = false;
+  Attempt first_;
+  Attempt hedge_;
+  double resume_at_ = 0;
+  int failures_ = 0;
+  int throttles_ = 0;
+  int attempts_ = 0;
+  bool may_have_repeated_ = false;
+  std::string last_failure_;
+  uint64_t bytes_since_progress_ = 0;
+  double seconds_since_progress_ = 0;
+};
+
+}  // namespace headrace::remote

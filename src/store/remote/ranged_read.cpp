@@ -1,0 +1,201 @@
+#include "store/remote/ranged_read.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/units.h"
+#include "store/remote/call.h"
+#include "store/remote/completion.h"
+
+namespace headrace::remote {
+namespace {
+
+/// A reply that does not state its length is held whole, since the sink must be told the length.
+constexpr uint64_t kMaxUnsizedBytes = 256 * kMiB;
+
+Failure bad_reply(std::string message) {
+  return {Failure::Next::kRetry, ErrorKind::kUnavailable, std::move(message)};
+}
+
+/// Checks each reply's range and version before a byte of it reaches the sink, and after a failure
+/// asks only for the rest.
+class ReadCall final : public Call {
+ public:
+  ReadCall(Service& service, http::Request whole_object, ReadRequest request, ReadSink& sink,
+           const IoContext& io)
+      : Call(service, request.key, io, service.settings().timeout_seconds),
+        whole_object_(std::move(whole_object)),
+        request_(std::move(request)),
+        sink_(sink),
+        next_(request_.offset),
+        end_(next_ + std::min(request_.length.value_or(kNoEnd), kNoEnd - next_)) {}
+
+ private:
+  static constexpr uint64_t kNoEnd = std::numeric_limits<uint64_t>::max();
+
+  http::Request next_request() override {
+    if (size_ && request_.version.empty()) {
+      fail_with(ErrorKind::kUnavailable,
+                "the reply was cut short, and without an ETag or a date from the server the rest "
+                "might come from another version; try again");
+    }
+    http::Request request = whole_object_;
+    if (!request_.version.empty()) service().require_version(request, request_.version);
+    ranged_ = !past_the_end_ && (next_ > 0 || end_ != kNoEnd);
+    if (ranged_) {
+      request.headers.emplace_back(
+          "range", end_ == kNoEnd
+                       ? fmt::format("bytes={}-", next_)
+                       : fmt::format("bytes={}-{}", next_, std::max(end_, next_ + 1) - 1));
+    }
+    return request;
+  }
+
+  bool may_hedge() const override {
+    return !size_ || (!request_.version.empty() && service().honours_ranges());
+  }
+
+  bool wants(int status) const override {
+    return status == 200 || status == 206 || (status == 416 && ranged_ && !size_);
+  }
+
+  std::optional<Failure> on_reply(const http::Request& /*request*/,
+                                  const http::Reply& reply) override {
+    unsized_.reset();
+    if (reply.status == 416) {
+      // That reply tells neither size nor version; the head of a plain GET does.
+      past_the_end_ = true;
+      return bad_reply("the range starts past the end");
+    }
+    reply_version_ = service().version_of(reply);
+    if (reply.status == 206) {
+      const auto range = http::parse_content_range(reply.header("content-range"));
+      if (!range || range->begin > next_) return bad_reply("the server sent another range");
+      service().set_honours_ranges(true);
+      adopt(*range);
+    } else if (reply_version_.empty() && !request_.version.empty() &&
+               reply.header("content-type").ends_with("/xml")) {
+      return bad_reply("the server sent a document in place of the object");
+    } else if (const auto size = http::parse_unsigned(reply.header("content-length"))) {
+      adopt_whole(*size);
+    } else {
+      unsized_.emplace();
+    }
+    return std::nullopt;
+  }
+
+  void adopt_whole(uint64_t size) {
+    if (ranged_ && size > 0 && (next_ > 0 || end_ < size)) service().set_honours_ranges(false);
+    adopt({0, size, size});
+  }
+
+  void adopt(const http::ContentRange& range) {
+    const bool other_version =
+        !reply_version_.empty() && !request_.version.empty() && reply_version_ != request_.version;
+    if (other_version || (size_ && *size_ != range.object_size)) {
+      fail_with(ErrorKind::kChanged, "changed while it was being read; run again once it is final");
+    }
+    position_ = range.begin;
+    reply_end_ = range.end;
+    if (!size_) {
+      size_ = range.object_size;
+      if (request_.version.empty()) request_.version = reply_version_;
+      const uint64_t length = clipped_length(request_, *size_);
+      end_ = next_ + length;
+      sink_.begin({key(), *size_, request_.version}, length);
+    }
+    finish_if_rest_is_unwanted();
+  }
+
+  void on_data(Bytes bytes) override {
+    uncounted_ += bytes.size();
+    if (!unsized_) return pass_on(bytes);
+    *unsized_ += text_of(bytes);
+    if (unsized_->size() > kMaxUnsizedBytes) {
+      fail_with(ErrorKind::kInvalidData,
+                fmt::format("the server states no length, and such a reply is limited to {}; copy "
+                            "the file to a disk or an object store",
+                            format_bytes(kMaxUnsizedBytes)));
+    }
+  }
+
+  /// Gives the sink those of the reply's next bytes that it wants and does not have yet.
+  void pass_on(Bytes bytes) {
+    const uint64_t begin = std::exchange(position_, position_ + bytes.size());
+    const uint64_t stop = std::min({position_, end_, reply_end_});
+    if (stop > next_) {
+      sink_.write(bytes.subspan(next_ - begin, stop - next_));
+      next_ = stop;
+      forgive_failures();
+    }
+    finish_if_rest_is_unwanted();
+  }
+
+  /// A reply that ends where the read does is left to end by itself, which keeps the connection.
+  void finish_if_rest_is_unwanted() {
+    if (next_ == end_ && position_ != reply_end_) finish();
+  }
+
+  std::optional<Failure> on_reply_end() override {
+    if (unsized_) {
+      adopt_whole(unsized_->size());
+      pass_on(bytes_of(*unsized_));
+    }
+    if (next_ < end_) return bad_reply("the server sent only part of the range");
+    return std::nullopt;
+  }
+
+  void flush_counters(IoCounters& counters) override {
+    if (uncounted_ > 0) counters.bytes_read += std::exchange(uncounted_, 0);
+  }
+
+  void deliver(std::exception_ptr error) noexcept override { sink_.finish(std::move(error)); }
+
+  const http::Request whole_object_;
+  ReadRequest request_;  ///< Its version is set by the first reply.
+  ReadSink& sink_;
+  std::optional<uint64_t> size_;  ///< Of the object; set once the sink has begun.
+  // Offsets in the object.
+  uint64_t next_;  ///< Of the first byte that the sink lacks.
+  uint64_t end_;
+  uint64_t position_ = 0;  ///< Of the reply's next byte; never past `next_` while bytes are wanted.
+  uint64_t reply_end_ = 0;
+
+  std::string reply_version_;
+  std::optional<std::string> unsized_;
+  bool ranged_ = false;
+  bool past_the_end_ = false;
+  uint64_t uncounted_ = 0;
+};
+
+struct StatSink final : ReadSink {
+  void begin(const ObjectInfo& found, uint64_t /*length*/) override { object = found; }
+  void write(Bytes /*bytes*/) override {}
+  void finish(std::exception_ptr error) noexcept override { completion.signal(std::move(error)); }
+
+  ObjectInfo object;
+  Completion completion;
+};
+
+}  // namespace
+
+void start_read(Service& service, http::Request whole_object, ReadRequest request, ReadSink& sink,
+                const IoContext& io) {
+  Call::launch(
+      std::make_shared<ReadCall>(service, std::move(whole_object), std::move(request), sink, io));
+}
+
+std::optional<ObjectInfo> stat_by_reading(Store& store, const std::string& key,
+                                          const IoContext& io) {
+  StatSink sink;
+  store.read({key, 0, 1}, sink, io);
+  try {
+    sink.completion.wait();
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::kNotFound) return std::nullopt;
+    throw;
+  }
+  return std::move(sink.object);
+}
+
+}  // namespace headrace::remote

@@ -1,0 +1,45 @@
+#include "store/remote/service.h"
+
+#include "base/text.h"
+
+namespace headrace::remote {
+
+Failure failure_from_status(const http::Request& request, const http::Reply& reply,
+                            std::string_view detail) {
+  constexpr size_t kMaxDetail = 400;
+  Failure failure;
+  failure.message =
+      fmt::format("{} answered {}", http::split_url(request.url).origin(), reply.status);
+  if (!detail.empty()) {
+    failure.message += fmt::format(" ({})", printable(trim(detail).substr(0, kMaxDetail)));
+  }
+  const auto explain = [&](ErrorKind kind, std::string_view cause) {
+    failure.kind = kind;
+    failure.message = fmt::format("{}: {}", cause, failure.message);
+  };
+  const int status = reply.status;
+  if (status == 401 || status == 403) {
+    explain(ErrorKind::kPermissionDenied, "access denied");
+  } else if (status == 404 || status == 410) {
+    explain(ErrorKind::kNotFound, "not found");
+  } else if (status == 412) {
+    explain(ErrorKind::kChanged,
+            request.is_read() ? "changed while it was being read" : "already exists");
+  } else if (status == 429 || status == 503) {
+    failure.next = Failure::Next::kSlowDown;
+    failure.min_wait_seconds = http::parse_unsigned(reply.header("retry-after")).value_or(0);
+  } else if (status == 408 || (status >= 500 && status != 501 && status != 507)) {
+    failure.next = Failure::Next::kRetry;
+  }
+  return failure;
+}
+
+std::string bare_etag(std::string_view etag) {
+  if (etag.starts_with("W/")) etag.remove_prefix(2);
+  if (etag.size() >= 2 && etag.front() == '"' && etag.back() == '"') {
+    etag = etag.substr(1, etag.size() - 2);
+  }
+  return std::string(etag);
+}
+
+}  // namespace headrace::remote

@@ -1,0 +1,108 @@
+#include "store/remote/traffic.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace headrace::remote {
+namespace {
+
+constexpr double kLimitKeptOnThrottle = 0.7;
+constexpr double kLimitGainPerSuccess = 0.1;
+
+constexpr double kHedgesPerSuccess = 0.05;
+constexpr double kNeedlessHedgePenalty = 2;
+constexpr double kMinHedgeSeconds = 0.1;
+/// Before any reply, nothing is known about the store's distance.
+constexpr double kFirstHedgeSeconds = 0.5;
+
+}  // namespace
+
+bool Traffic::try_enter() {
+  const std::lock_guard lock(mutex_);
+  if (!waiting_.empty() || in_flight_ + 1 > limit_) return false;
+  ++in_flight_;
+  return true;
+}
+
+void Traffic::enter_later(std::function<void()> admit) {
+  std::unique_lock lock(mutex_);
+  waiting_.push_back(std::move(admit));
+  admit_waiting(lock);
+}
+
+void Traffic::leave() {
+  std::unique_lock lock(mutex_);
+  --in_flight_;
+  admit_waiting(lock);
+}
+
+void Traffic::admit_waiting(std::unique_lock<std::mutex>& lock) {
+  while (!waiting_.empty() && in_flight_ + 1 <= limit_) {
+    const std::function<void()> admit = std::move(waiting_.front());
+    waiting_.pop_front();
+    ++in_flight_;
+    lock.unlock();
+    admit();
+    lock.lock();
+  }
+}
+
+void Traffic::on_success() {
+  const std::lock_guard lock(mutex_);
+  limit_ += kLimitGainPerSuccess;
+  hedge_budget_ = std::min(hedge_budget_ + kHedgesPerSuccess, kHedgeBurst);
+}
+
+void Traffic::on_throttled(double sent_at, double now) {
+  // One stray refusal of a lone request must not make the next burst crawl.
+  constexpr double kMinLimit = 4;
+  const std::lock_guard lock(mutex_);
+  // Attempts sent before the last cut say nothing about the present limit.
+  if (sent_at < lowered_at_) return;
+  lowered_at_ = now;
+  limit_ = std::max(kMinLimit, std::min<double>(limit_, in_flight_) * kLimitKeptOnThrottle);
+}
+
+void Traffic::Estimate::add(double sample) {
+  deviation += (std::abs(sample - mean) - deviation) / 8;
+  mean += (sample - mean) / 8;
+}
+
+void Traffic::on_progress(Wait wait, double seconds, double sent_at, double now) {
+  const std::lock_guard lock(mutex_);
+  if (!answered_) first_byte_.mean = seconds;
+  answered_ = true;
+  estimate(wait).add(seconds);
+  newest_answered_sent_at_ = std::max(newest_answered_sent_at_, sent_at);
+  last_activity_ = now;
+}
+
+// A long wait alone may mean a busy server or a full link, where a hedge only adds load. As in
+// TCP's RACK-TLP (RFC 8985), an attempt counts as stuck once one sent well after it fell silent has
+// been answered. When the whole store is quiet, one hedge at a time probes for that evidence.
+bool Traffic::take_hedge(Wait wait, double seconds, double since, double now) {
+  if (seconds < kMinHedgeSeconds) return false;
+  const std::lock_guard lock(mutex_);
+  const Estimate& usual = estimate(wait);
+  const double patience = std::max({answered_ ? kMinHedgeSeconds : kFirstHedgeSeconds,
+                                    2 * usual.mean + 4 * usual.deviation, 2 * first_byte_.mean});
+  if (seconds < patience || hedge_budget_ < 1) return false;
+  const bool overtaken = newest_answered_sent_at_ > since + patience * 0.75;
+  const bool store_is_quiet = now - last_activity_ > patience * 0.75;
+  if (!overtaken && !store_is_quiet) return false;
+  hedge_budget_ -= 1;
+  last_activity_ = now;
+  return true;
+}
+
+void Traffic::on_needless_hedge() {
+  const std::lock_guard lock(mutex_);
+  hedge_budget_ = std::max(hedge_budget_ - kNeedlessHedgePenalty, 0.0);
+}
+
+bool Traffic::has_answered() const {
+  const std::lock_guard lock(mutex_);
+  return answered_;
+}
+
+}  // namespace headrace::remote

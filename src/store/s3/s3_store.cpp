@@ -1,0 +1,198 @@
+#include "store/s3/s3_store.h"
+
+#include "base/text.h"
+#include "store/remote/ranged_read.h"
+#include "store/remote/upload.h"
+#include "store/s3/configuration.h"
+#include "store/s3/multipart.h"
+#include "store/s3/signer.h"
+#include "store/s3/xml.h"
+
+namespace headrace::s3 {
+namespace {
+
+using credentials::Credentials;
+using remote::Failure;
+using Next = Failure::Next;
+
+/// Requests name their target relative to the bucket, since its host follows from the region.
+std::string object_path(const std::string& key) { return '/' + http::percent_encode(key, "/"); }
+
+class Upload final : public remote::UploadProtocol {
+ public:
+  Upload(remote::RemoteStore& store, std::string key, bool overwrite)
+      : store_(store), key_(std::move(key)), overwrite_(overwrite) {}
+
+  remote::Published put(std::vector<Bytes> body, const IoContext& io) override {
+    remote::Published published;
+    remote::Exchange exchange{
+        .key = key_,
+        .request = {.method = "PUT", .url = object_path(key_), .body = std::move(body)},
+        .expected = {412},
+        .parse = [&](const http::Reply& reply) {
+          if (const ErrorDocument error = parse_error(reply.body); !error.code.empty()) {
+            fail(ErrorKind::kUnavailable, "the store reported an error ({})",
+                 printable(error.summary()));
+          }
+          published.version = store_.version_of(reply);
+        }};
+    if (!overwrite_) exchange.request.headers.emplace_back("if-none-match", "*");
+    published.repeated = perform(store_, std::move(exchange), io).repeated;
+    return published;
+  }
+
+  void begin(std::unique_ptr<remote::PartedUpload>& upload, const IoContext& io) override {
+    upload = std::make_unique<MultipartUpload>(store_, "", key_, overwrite_);
+    static_cast<MultipartUpload&>(*upload).begin({}, io);
+  }
+
+ private:
+  remote::RemoteStore& store_;
+  const std::string key_;
+  const bool overwrite_;
+};
+
+class S3Store final : public remote::RemoteStore {
+ public:
+  S3Store(std::string bucket, const StoreSettings& settings)
+      : RemoteStore(settings),
+        bucket_(std::move(bucket)),
+        options_(settings),
+        identity_(choose_identity(settings)) {}
+
+  StoreCapabilities capabilities() const override { return {.ranges = honours_ranges()}; }
+  std::string url(std::string_view key) const override {
+    return fmt::format("s3://{}/{}", bucket_, key);
+  }
+
+  std::optional<ObjectInfo> stat(const std::string& key, const IoContext& io) override {
+    if (key.empty() || key.ends_with('/')) return std::nullopt;
+    const http::Reply reply =
+        perform(*this, {key, {"HEAD", object_path(key)}, {301, 400, 403, 404}}, io).reply;
+    if (reply.status == 404) return std::nullopt;
+    const auto size = http::parse_unsigned(reply.header("content-length"));
+    // A refused HEAD has no body to say why.
+    if (reply.status != 200 || !size) return remote::stat_by_reading(*this, key, io);
+    return ObjectInfo{key, *size, version_of(reply)};
+  }
+
+  ListPage list(const ListRequest& request, const IoContext& io) override {
+    http::Query query{{"list-type", "2"}, {"encoding-type", "url"}, {"prefix", request.prefix}};
+    if (!request.recursive) query.emplace_back("delimiter", "/");
+    if (!request.start_after.empty()) query.emplace_back("start-after", request.start_after);
+    if (!request.page_token.empty()) query.emplace_back("continuation-token", request.page_token);
+    ListPage page;
+    perform(*this,
+            {.key = request.prefix,
+             .request = {.url = http::query_string(std::move(query))},
+             .parse = [&](const http::Reply& reply) { page = parse_listing(reply.body); }},
+            io);
+    return remote::checked_page(*this, request, std::move(page));
+  }
+
+  void read(ReadRequest request, ReadSink& sink, const IoContext& io) override {
+    http::Request get{.url = object_path(request.key)};
+    start_read(*this, std::move(get), std::move(request), sink, io);
+  }
+
+  std::unique_ptr<ObjectWriter> write(const std::string& key, const WriteOptions& options,
+                                      const IoContext& io) override {
+    return make_writer(*this, key, std::make_unique<Upload>(*this, key, options.overwrite), options,
+                       io);
+  }
+
+  void remove(const std::string& key, const IoContext& io) override {
+    // Without a key, the request would remove the bucket.
+    if (!key.empty()) perform(*this, {key, {"DELETE", object_path(key)}, {404}}, io);
+  }
+
+ private:
+  struct Signer {
+    std::shared_ptr<const Credentials> keys;
+    std::string region;
+  };
+
+  struct FoundRegion {
+    std::mutex mutex;
+    std::string name;  ///< Empty until the store has named one.
+  };
+
+  std::string region() const {
+    const std::lock_guard lock(found_region_->mutex);
+    return found_region_->name.empty() ? options_.region : found_region_->name;
+  }
+
+  bool authorize(http::Request& request, remote::Grant& grant) override {
+    Signer signer{identity_->get(request.is_read()), region()};
+    if (!signer.keys) return false;
+    request.url.insert(0, bucket_url(options_.endpoint_url, bucket_, signer.region));
+    if (!options_.requester_pays.empty()) {
+      request.headers.emplace_back("x-amz-request-payer", "requester");
+    }
+    if (!signer.keys->anonymous()) sign(request, *signer.keys, signer.region, std::time(nullptr));
+    grant = std::make_shared<Signer>(std::move(signer));
+    return true;
+  }
+
+  /// Whether the reply says that the bucket is in another region, which is then used.
+  bool follow_region(const Signer& signer, const http::Reply& reply, const ErrorDocument& error) {
+    std::string_view named = reply.header("x-amz-bucket-region");
+    if (named.empty()) named = error.region;
+    if (reply.status >= 404 || named == signer.region || !is_region_name(named)) return false;
+    const std::lock_guard lock(found_region_->mutex);
+    found_region_->name = named;
+    return true;
+  }
+
+  Failure diagnose(const http::Request& request, const remote::Grant& grant,
+                   const http::Reply& reply) override {
+    const auto& signer = *static_cast<const Signer*>(grant.get());
+    const ErrorDocument error = parse_error(reply.body);
+    Failure failure = remote::failure_from_status(request, reply, error.summary());
+    const bool expired = error.code == "ExpiredToken" || error.code == "TokenRefreshRequired";
+    if (follow_region(signer, reply, error)) {
+      failure.next = Next::kRetryBriefly;
+    } else if (error.code == "RequestTimeout" || error.code == "IncompleteBody" ||
+               error.code == "ConditionalRequestConflict" || error.code == "OperationAborted") {
+      failure.next = Next::kRetry;
+    } else if (error.code == "RequestTimeTooSkewed") {
+      failure.message += "; set this machine's clock";
+    } else if (error.code == "NoSuchBucket") {
+      failure.message += "; check the bucket's name and the endpoint";
+    } else if (reply.status / 100 == 3) {
+      failure.message += "; set the storage option region or endpoint_url";
+    } else if (expired || failure.kind == ErrorKind::kPermissionDenied ||
+               (reply.status == 400 && signer.keys->anonymous())) {
+      if (identity_->on_refused(*signer.keys, expired)) failure.next = Next::kRetryBriefly;
+      failure.kind = ErrorKind::kPermissionDenied;
+      failure.message += fmt::format(
+          "; the request had {}; {}", signer.keys->origin,
+          expired ? "renew them"
+          : signer.keys->anonymous()
+              ? "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+              : "check them, their permissions, and whether the bucket needs requester_pays");
+    }
+    return failure;
+  }
+
+  std::string version_of(const http::Reply& reply) const override {
+    return remote::bare_etag(reply.header("etag"));
+  }
+
+  void require_version(http::Request& request, const std::string& version) const override {
+    request.headers.emplace_back("if-match", '"' + version + '"');
+  }
+
+  const std::string bucket_;
+  const StoreSettings options_;
+  const std::unique_ptr<credentials::Identity> identity_;
+  PerProcess<FoundRegion> found_region_;
+};
+
+}  // namespace
+
+std::shared_ptr<Store> make_store(const std::string& bucket, const StoreSettings& settings) {
+  return std::make_shared<S3Store>(bucket, with_aws_defaults(settings));
+}
+
+}  // namespace headrace::s3

@@ -1,0 +1,107 @@
+#include "store/settings.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "store/http/message.h"
+
+namespace headrace {
+namespace {
+
+constexpr std::array<std::pair<const char*, std::string StoreSettings::*>, 9> kTextOptions{{
+    {"endpoint_url", &StoreSettings::endpoint_url},
+    {"region", &StoreSettings::region},
+    {"access_key_id", &StoreSettings::access_key_id},
+    {"secret_access_key", &StoreSettings::secret_access_key},
+    {"session_token", &StoreSettings::session_token},
+    {"profile", &StoreSettings::profile},
+    {"token", &StoreSettings::token},
+    {"ca_bundle", &StoreSettings::ca_bundle},
+    {"requester_pays", &StoreSettings::requester_pays},
+}};
+
+void set_option(StoreSettings& settings, const std::string& name, std::string_view value) {
+  std::vector<std::string> known{"anonymous", "timeout"};
+  for (const auto& [candidate, field] : kTextOptions) {
+    known.emplace_back(candidate);
+    if (name != candidate) continue;
+    settings.*field = value;
+    return;
+  }
+  if (name == "anonymous") {
+    settings.anonymous = parse_bool(value);
+  } else if (name == "timeout") {
+    settings.timeout_seconds = parse_seconds(value);
+    if (settings.timeout_seconds <= 0) fail(ErrorKind::kUsage, "must be more than 0, such as 30s");
+  } else {
+    fail(ErrorKind::kUsage, "unknown; {}", suggestion(name, known));
+  }
+}
+
+}  // namespace
+
+StoreSettings parse_settings(const StorageOptions& options) {
+  StoreSettings settings;
+  for (const auto& option : options) {
+    with_context(fmt::format("storage option '{}'", printable(option.first)),
+                 [&] { set_option(settings, lowercase(trim(option.first)), trim(option.second)); });
+  }
+  std::string& payer = settings.requester_pays;
+  const std::string word = lowercase(payer);
+  if (word == "false" || word == "no" || word == "off" || word == "0") payer.clear();
+  if (word == "true" || word == "yes" || word == "on" || word == "1") payer = "true";
+  return settings;
+}
+
+std::string or_environment(const std::string& given, std::initializer_list<const char*> names) {
+  if (!given.empty()) return given;
+  for (const char* name : names) {
+    if (const auto value = environment_variable(name)) return std::string(trim(*value));
+  }
+  return {};
+}
+
+std::string settings_path(const char* variable, std::string_view in_home) {
+  const std::string path = environment_variable(variable).value_or(fmt::format("~/{}", in_home));
+  return path.starts_with("~/") ? environment_variable("HOME").value_or("") + path.substr(1) : path;
+}
+
+std::string read_settings_file(const std::string& path) {
+  return access(path.c_str(), R_OK) == 0 ? read_file(path, 16 * kMiB) : std::string();
+}
+
+std::string normalize_endpoint(std::string_view text, std::string_view default_scheme) {
+  http::UrlParts parts = http::split_url(text);
+  if (parts.scheme.empty()) parts.scheme = default_scheme;
+  const std::string scheme = lowercase(parts.scheme);
+  if ((scheme != "http" && scheme != "https") || parts.host.empty() || !parts.user.empty()) {
+    fail(ErrorKind::kUsage, "the endpoint '{}' is not of the form https://host[:port]",
+         printable(parts.origin()));
+  }
+  while (parts.path.ends_with('/')) parts.path.remove_suffix(1);
+  return parts.origin().append(parts.path);
+}
+
+std::string environment_fingerprint() {
+  constexpr std::array kPrefixes{"AWS_",         "GOOGLE_",         "CLOUDSDK_", "GCE_",
+                                 "NO_GCE_",      "STORAGE_EMU",     "HF_",       "HUGGING_",
+                                 "SSL_CERT_",    "HOME=",           "PATH=",     "CURL_CA_",
+                                 "REQUESTS_CA_", "HEADRACE_PYTHON="};
+  std::string fingerprint;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (std::any_of(kPrefixes.begin(), kPrefixes.end(),
+                    [&](const char* prefix) { return text.starts_with(prefix); })) {
+      fingerprint.append(text).push_back('\0');
+    }
+  }
+  return fingerprint;
+}
+
+}  // namespace headrace
