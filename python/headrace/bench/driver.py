@@ -1,0 +1,51 @@
+"""What a loader under test implements."""
+
+from dataclasses import dataclass
+from typing import Any
+
+Message = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What one rank is told before its first run."""
+
+    rank: int
+    world_size: int
+    host: int
+    local_rank: int
+    local_size: int
+    url: str
+    storage_options: dict[str, str]
+    params: dict[str, Any]
+    workdir: str
+    """A local folder that all ranks of this arm share."""
+    message: Message
+    """The whole message, with the fields that the workload adds."""
+
+
+class Driver:
+    """One rank of a loader. For each run the methods are called in order; only `run` is timed."""
+
+    packages: tuple[str, ...] = ()
+    """The distributions whose versions go into the result."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+
+    def prepare(self, message: Message) -> None:
+        """`message["token"]` is fresh for this run, and the same on all ranks."""
+
+    def run(self) -> Message:
+        """Returns what it knows of bytes_read, num_reads, bytes_exchanged, retries and metrics."""
+        raise NotImplementedError
+
+    def verify(self) -> Message:
+        """Returns the evidence that the workload asks for."""
+        raise NotImplementedError
+
+    def release(self) -> None:
+        """Frees what the run loaded."""
+
+    def close(self) -> None:
+        """Called once, at the end."""

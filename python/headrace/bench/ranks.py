@@ -1,0 +1,39 @@
+"""What the drivers that use torch have in common."""
+
+import hashlib
+import os
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from headrace.bench.driver import Message, Setup
+
+
+def join_process_group(setup: Setup) -> None:
+    """Starts gloo among the arm's ranks, and gives each rank its share of the cores."""
+    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    torch.set_num_threads(max(1, len(os.sched_getaffinity(0)) // setup.world_size))
+    dist.init_process_group(
+        "gloo",
+        store=dist.FileStore(os.path.join(setup.workdir, "rendezvous"), setup.world_size),
+        rank=setup.rank,
+        world_size=setup.world_size,
+    )
+
+
+def load_settings(setup: Setup) -> dict[str, Any]:
+    """The keys of the case that tune Headrace's loader, as its keyword arguments."""
+    names = ("over_read_limit", "read_size", "requests_in_flight", "memory_budget")
+    return {name: setup.params[name] for name in names if name in setup.params}
+
+
+def report_of(stats: Any) -> Message:
+    names = ("bytes_read", "num_reads", "bytes_exchanged", "retries")
+    return {name: getattr(stats, name) for name in names}
+
+
+def sha256(tensor: torch.Tensor) -> str:
+    """Of the row-major bytes."""
+    flat = tensor.detach().cpu().contiguous().reshape(-1)
+    return hashlib.sha256(flat.view(torch.uint8).numpy().data if flat.numel() else b"").hexdigest()

@@ -1,0 +1,174 @@
+#include "bench/launcher.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/error.h"
+#include "base/random.h"
+#include "base/text.h"
+#include "bench/json.h"
+#include "bench/stage.h"
+#include "bench/worker.h"
+#include "bench/workload.h"
+
+namespace headrace::bench {
+namespace {
+
+/// Starting Python and importing a framework is not the loader's doing, so a short `timeout` does
+/// not apply to it.
+constexpr double kLeastSetupSeconds = 120;
+
+/// Runs the Python worker, or says that Headrace's package is missing from this interpreter.
+constexpr const char* kPythonWorker = R"(
+import importlib.util, json, sys
+if importlib.util.find_spec("headrace"):
+    from headrace.bench.worker import main
+    main()
+else:
+    sys.stdin.readline()
+    print(json.dumps({"skip": f"{sys.executable} lacks the headrace package; install it there "
+                      "(pip install PATH/TO/headrace), or set HEADRACE_PYTHON"}), flush=True)
+    sys.stdin.read()
+)";
+
+/// The interpreter of the environment that this program was installed into or built beside.
+std::string default_python() {
+  if (auto chosen = environment_variable("HEADRACE_PYTHON")) return *chosen;
+  const auto folder = std::filesystem::path(this_program()).parent_path();
+  if (exists(folder.parent_path() / "pyvenv.cfg")) return folder / "python";
+  const auto development = folder.parent_path() / ".venv/bin/python";
+  return exists(development) ? development.string() : "python3";
+}
+
+std::vector<std::string> command_of(const Arm& arm, const Loader* loader) {
+  if (!arm.command.empty()) return arm.command;
+  if (loader != nullptr && loader->native != nullptr) {
+    return {arm.program.empty() ? this_program() : arm.program, "worker"};
+  }
+  return {arm.python.empty() ? default_python() : arm.python, "-c", kPythonWorker};
+}
+
+std::optional<uint64_t> reported(const Json& reply, const char* key) {
+  const Json value = reply.value(key, Json());
+  if (!value.is_number() || value < 0) return std::nullopt;
+  return value.get<uint64_t>();
+}
+
+RankRun rank_run_from(const Json& reply) {
+  RankRun rank;
+  rank.bytes_read = rank.reported_bytes_read = reported(reply, "bytes_read");
+  rank.num_reads = rank.reported_num_reads = reported(reply, "num_reads");
+  rank.bytes_written = reported(reply, "bytes_written");
+  rank.bytes_exchanged = reported(reply, "bytes_exchanged");
+  rank.retries = reported(reply, "retries");
+  const Json metrics = reply.value("metrics", Json::object());
+  for (const auto& [name, value] : metrics.items()) {
+    if (value.is_number()) rank.metrics[name] = value;
+  }
+  return rank;
+}
+
+/// Replaces what the loader said of its traffic with what the server counted.
+void apply_meters(const std::vector<serve::Meter>& before, const std::vector<serve::Meter>& after,
+                  Run& run) {
+  run.store.emplace();
+  for (size_t i = 0; i < std::min(after.size(), run.ranks.size()); ++i) {
+    RankRun& rank = run.ranks[i];
+    rank.bytes_read = after[i].bytes_sent - before[i].bytes_sent;
+    rank.bytes_written = after[i].bytes_received - before[i].bytes_received;
+    rank.num_reads = after[i].requests - before[i].requests;
+    run.store->bytes += *rank.bytes_read + *rank.bytes_written;
+    run.store->requests += *rank.num_reads;
+    run.store->write_requests += after[i].write_requests - before[i].write_requests;
+  }
+}
+
+}  // namespace
+
+Workers::Workers(const Case& point, const Arm& arm, Stage& stage,
+                 const std::function<Json(int rank)>& extra_setup, std::stop_token stop)
+    : stage_(stage),
+      ranks_per_host_(point.ranks_per_host()),
+      timeout_(point.params.number("timeout")),
+      stop_(std::move(stop)) {
+  const Loader* loader =
+      arm.loader.empty() ? nullptr : &find_loader(find_workload(point.workload), arm.loader);
+  Params params = point.params;
+  for (const auto& [key, value] : arm.overrides.values) params.values[key] = value;
+  const std::string workdir = stage.make_workdir();
+
+  std::vector<Json> messages;
+  for (int rank = 0; rank < point.ranks(); ++rank) {
+    const int host = rank / ranks_per_host_;
+    Json& message = messages.emplace_back(Json{
+        {"op", "setup"},
+        {"protocol", kWorkerProtocol},
+        {"workload", point.workload},
+        {"loader", arm.loader},
+        {"rank", rank},
+        {"world_size", point.ranks()},
+        {"host", host},
+        {"local_rank", rank % ranks_per_host_},
+        {"local_size", std::min(ranks_per_host_, point.ranks() - host * ranks_per_host_)},
+        {"params", params},
+        {"storage_options", stage.storage_options(rank)},
+        {"workdir", workdir},
+        {"driver", loader != nullptr ? loader->driver : arm.function},
+        {"packages", loader != nullptr ? loader->packages : ""},
+    });
+    message.update(extra_setup(rank));
+    group_.add(std::make_unique<Process>(fmt::format("rank {}", rank), command_of(arm, loader),
+                                         stage.environment(rank)));
+  }
+  const Replies replies = group_.ask(messages, std::max(timeout_, kLeastSetupSeconds), stop_);
+  for (const Json& reply : replies.messages) skip_reason_ = reply.value("skip", skip_reason_);
+  versions_ = replies.messages.front().value("versions", Facts());
+  after_setup_ = usage();
+}
+
+Replies Workers::ask_all(const Json& message) {
+  return group_.ask(std::vector<Json>(group_.processes().size(), message), timeout_, stop_);
+}
+
+std::vector<Usage> Workers::usage() const {
+  std::vector<Usage> all;
+  for (const auto& process : group_.processes()) all.push_back(session_usage(process->pid()));
+  return all;
+}
+
+void Workers::prepare(Json fields) {
+  fields["op"] = "prepare";
+  fields["token"] = random_token();
+  ask_all(fields);
+}
+
+Run Workers::run() {
+  const bool peak_known = std::ranges::all_of(
+      group_.processes(), [](const auto& process) { return reset_peak_memory(process->pid()); });
+  const auto meters_before = stage_.meters();
+  const std::vector<Usage> before = usage();
+  const Replies replies = ask_all({{"op", "run"}});
+  const std::vector<Usage> after = usage();
+
+  Run run{.seconds = std::ranges::max(replies.seconds), .cpu_seconds = 0.0};
+  for (size_t i = 0; i < after.size(); ++i) {
+    RankRun& rank = run.ranks.emplace_back(rank_run_from(replies.messages[i]));
+    rank.rank = static_cast<int>(i);
+    rank.host = rank.rank / ranks_per_host_;
+    rank.seconds = replies.seconds[i];
+    rank.cpu_seconds = after[i].cpu_seconds - before[i].cpu_seconds;
+    *run.cpu_seconds += *rank.cpu_seconds;
+    if (peak_known) {
+      const uint64_t baseline = after_setup_[i].rss_bytes;
+      rank.peak_rss_bytes = std::max(after[i].peak_rss_bytes, baseline) - baseline;
+    }
+  }
+  if (meters_before) apply_meters(*meters_before, *stage_.meters(), run);
+  return run;
+}
+
+std::vector<Json> Workers::verify() { return ask_all({{"op", "verify"}}).messages; }
+
+void Workers::release() { ask_all({{"op", "release"}}); }
+
+}  // namespace headrace::bench

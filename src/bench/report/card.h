@@ -1,0 +1,11 @@
+#pragma once
+
+#include "bench/report/document.h"
+#include "bench/result.h"
+
+namespace headrace::bench {
+
+/// The summary of one case: the arms side by side, their traffic for each host, and a diagnosis.
+Section card_of(const CaseResult& result);
+
+}  // namespace headrace::bench

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "bench/result.h"
+
+// Inline SVG for the HTML report. Each chart is empty where the case lacks its figures.
+namespace headrace::bench {
+
+std::string html_escaped(std::string_view text);
+
+/// Each arm's median time with every run, against the ceiling.
+std::string time_chart(const CaseResult& result);
+/// For each host, the bytes that it needs and those that each arm read.
+std::string bytes_chart(const CaseResult& result);
+std::string throughput_chart(const CaseResult& result);
+/// The requests of each rank.
+std::string timeline_chart(const ArmResult& arm, size_t colour);
+
+}  // namespace headrace::bench

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "bench/result.h"
+
+namespace headrace::bench {
+
+/// One page that needs no script and fetches nothing.
+std::string render_html(const Result& result);
+
+}  // namespace headrace::bench

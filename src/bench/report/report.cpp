@@ -1,0 +1,30 @@
+#include "bench/report/report.h"
+
+#include "bench/params.h"
+#include "bench/report/card.h"
+#include "bench/report/csv.h"
+#include "bench/report/html.h"
+#include "bench/report/summary.h"
+#include "bench/report/timeline.h"
+
+namespace headrace::bench {
+
+std::string render_report(const Result& result, std::string_view format) {
+  const Key key{.name = "format", .choices = {"text", "markdown", "csv", "html"}};
+  const std::string chosen = format_value(key.parse(format));
+  if (chosen == "csv") return render_csv(result);
+  if (chosen == "html") return render_html(result);
+
+  const auto render = [&](const Section& section) {
+    return chosen == "text" ? render_text(section) : render_markdown(section);
+  };
+  std::string text = render(summary_of(result));
+  for (const CaseResult& each : result.cases) {
+    Section card = card_of(each);
+    card.tables.push_back(latency_table(each));
+    text += render(card);
+  }
+  return text + render(environment_of(result));
+}
+
+}  // namespace headrace::bench

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "bench/report/document.h"
+#include "bench/result.h"
+
+namespace headrace::bench {
+
+/// For each case, how its first loader fares against each of the others and the ceiling.
+Section summary_of(const Result& result);
+/// The machine, and the versions that the arms reported.
+Section environment_of(const Result& result);
+
+}  // namespace headrace::bench

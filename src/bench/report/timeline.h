@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "bench/report/document.h"
+#include "bench/result.h"
+
+// What is derived from the requests of a run.
+namespace headrace::bench {
+
+/// From the logs of each rank, which share a clock if they are `from_server`. Unset if empty.
+std::optional<Timeline> make_timeline(std::vector<std::vector<RequestRecord>> ranks,
+                                      bool from_server);
+
+/// When the last request ended.
+double duration_of(const Timeline& timeline);
+
+/// For each request, the first lane that is free when it starts. `requests` are in starting order.
+std::vector<size_t> assign_lanes(std::span<const RequestRecord> requests);
+
+/// Bytes a second in each of `steps` equal parts of `seconds`, taking bodies to flow evenly.
+std::vector<double> throughput_over_time(const Timeline& timeline, double seconds, size_t steps);
+
+/// Percentiles of the time to the first byte and to the end, for each arm with a timeline.
+Table latency_table(const CaseResult& result);
+
+/// Every timeline in the Trace Event format, which Perfetto opens.
+std::string render_trace(const Result& result);
+
+}  // namespace headrace::bench

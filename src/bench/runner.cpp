@@ -1,0 +1,116 @@
+#include "bench/runner.h"
+
+#include <memory>
+
+#include "base/error.h"
+#include "bench/json.h"
+#include "bench/launcher.h"
+#include "bench/stage.h"
+
+namespace headrace::bench {
+namespace {
+
+/// One arm while its case runs.
+class RunningArm {
+ public:
+  RunningArm(const Arm& arm, ArmResult& result, Job& job, Stage& stage)
+      : arm_(arm), result_(result), job_(job), stage_(stage) {}
+
+  void start(const Case& point, const std::stop_token& stop) {
+    contain_failure([&] {
+      const auto setup = [&](int rank) { return job_.worker_setup(arm_, rank); };
+      workers_ = std::make_unique<Workers>(point, arm_, stage_, setup, stop);
+      result_.versions = workers_->versions();
+      if (!workers_->skip_reason().empty()) end(ArmStatus::kSkipped, workers_->skip_reason());
+    });
+  }
+
+  void run_once(bool timed) {
+    if (!workers_) return;
+    contain_failure([&] {
+      Json fields = Json::object();
+      job_.before_run(arm_, fields);
+      workers_->prepare(std::move(fields));
+      stage_.prepare_page_cache();
+      Run run = workers_->run();
+      job_.check_run(arm_, workers_->verify(), run);
+      workers_->release();
+      if (timed) result_.runs.push_back(std::move(run));
+    });
+  }
+
+ private:
+  template <typename Step>
+  void contain_failure(const Step& step) {
+    try {
+      step();
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::kCancelled) throw;
+      end(ArmStatus::kFailed, error.what());
+    } catch (const Json::exception& error) {
+      end(ArmStatus::kFailed, fmt::format("a reply breaks the worker protocol: {}", error.what()));
+    }
+  }
+
+  void end(ArmStatus status, std::string message) {
+    result_.status = status;
+    result_.message = std::move(message);
+    result_.runs.clear();
+    workers_.reset();
+  }
+
+  const Arm& arm_;
+  ArmResult& result_;
+  Job& job_;
+  Stage& stage_;
+  std::unique_ptr<Workers> workers_;
+};
+
+}  // namespace
+
+CaseResult empty_result(const Case& point) {
+  CaseResult result{point.name, point.workload, point.params};
+  for (auto& [key, value] : result.params.values) {
+    auto* text = std::get_if<std::string>(&value);
+    if (text != nullptr && (key == "source" || key == "store") &&
+        text->find("://") != std::string::npos && text->find_first_of("?@") != std::string::npos) {
+      *text =
+          open_location(*text, key == "source" ? point.source_options : point.store_options).url();
+    }
+  }
+  for (const Arm& arm : point.arms) {
+    result.arms.push_back({.loader = arm.name, .overrides = arm.overrides});
+  }
+  return result;
+}
+
+CaseResult run_case(const Case& point, Job& job, Progress& progress, const std::stop_token& stop) {
+  CaseResult result = empty_result(point);
+  Stage stage(point, progress, stop);
+  job.stage(stage, progress);
+  job.describe(result);
+  result.store = stage.description();
+
+  const size_t count = point.arms.size();
+  const auto repeats = static_cast<size_t>(point.params.integer("repeats"));
+  progress.begin("Measuring " + point.name, count * (repeats + 1));
+  std::vector<RunningArm> arms;
+  for (size_t i = 0; i < count; ++i) {
+    progress.detail("starting " + point.arms[i].name);
+    arms.emplace_back(point.arms[i], result.arms[i], job, stage).start(point, stop);
+  }
+  // Each round starts one arm later, so that no arm always follows the same one.
+  for (size_t round = 0; round <= repeats; ++round) {
+    for (size_t turn = 0; turn < count; ++turn) {
+      const size_t i = (round + count - 1 + turn) % count;
+      progress.detail(round == 0
+                          ? point.arms[i].name + ", warm-up"
+                          : fmt::format("{}, run {} of {}", point.arms[i].name, round, repeats));
+      arms[i].run_once(round > 0);
+      progress.advance(1);
+    }
+  }
+  return result;
+}
+
+}  // namespace headrace::bench

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <stop_token>
+
+#include "bench/progress.h"
+#include "bench/result.h"
+#include "bench/suite.h"
+#include "bench/workload.h"
+
+namespace headrace::bench {
+
+/// Runs one case: stages it, warms each arm up once, then interleaves the arms' timed runs and
+/// verifies every one. A worker's failure ends its arm only.
+CaseResult run_case(const Case& point, Job& job, Progress& progress, const std::stop_token& stop);
+
+/// The record of a case before any arm has run. Secrets in its URLs are left out.
+CaseResult empty_result(const Case& point);
+
+}  // namespace headrace::bench

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "bench/params.h"
+#include "store/store.h"
+
+namespace headrace::bench {
+
+inline constexpr size_t kMaxCases = 10'000;
+inline constexpr const char* kDefaultLoaders = "headrace,ceiling";
+
+/// One column of a comparison: a loader, and what sets this use of it apart.
+struct Arm {
+  std::string name;
+  std::string loader;                ///< One of the workload's; empty with `function` or `command`.
+  std::string program;               ///< Another build of Headrace, for a native loader.
+  std::string python;                ///< Another Python interpreter.
+  std::string function;              ///< The user's loader, as "FILE.py:NAME" or "MODULE:NAME".
+  std::vector<std::string> command;  ///< The user's worker.
+  Params overrides;
+};
+
+/// One point of a sweep, checked and with its defaults filled in.
+struct Case {
+  std::string name;
+  std::string workload;
+  Params params;
+  std::vector<Arm> arms;
+  // Kept out of `params` because they may hold secrets.
+  StorageOptions source_options;
+  StorageOptions store_options;
+
+  int ranks() const { return static_cast<int>(params.integer("ranks")); }
+  int ranks_per_host() const { return static_cast<int>(params.integer("ranks_per_host")); }
+  int hosts() const { return ceil_div(ranks(), ranks_per_host()); }
+};
+
+/// An arm as the user wrote it. Every value is one string, except the words of a command.
+using ArmDraft = std::map<std::string, std::vector<std::string>>;
+
+/// The words of a command that the user wrote as one line.
+inline std::vector<std::string> shell_command(const std::string& line) {
+  return {"sh", "-c", line};
+}
+
+/// A case as the user wrote it, in a suite or in flags.
+struct CaseDraft {
+  std::string origin;  ///< Such as "suite.yaml:12", for errors; may be empty.
+  std::string name;
+  std::string workload;
+  /// Several values are a sweep.
+  std::map<std::string, std::vector<std::string>> values;
+  std::vector<ArmDraft> arms;
+  StorageOptions source_options;
+  StorageOptions store_options;
+
+  /// Sets a key, or `loaders`, from one string in which commas separate values. Throws kUsage if
+  /// the workload has no such key.
+  void set(std::string_view key, std::string_view text);
+};
+
+struct Suite {
+  std::string name;
+  std::vector<CaseDraft> cases;
+};
+
+/// Parses the YAML of a suite. `origin` names it in errors.
+Suite parse_suite(const std::string& text, const std::string& origin);
+
+/// Parses one entry of a suite's `loaders` list.
+ArmDraft parse_arm(const std::string& text);
+
+/// Reads a suite file or, if there is no such file, the shipped suite of that name.
+Suite load_suite(const std::string& file_or_name);
+
+/// The text of each shipped suite, by name.
+const std::map<std::string, std::string>& shipped_suites();
+
+/// Sets a key in every case whose workload has it. Throws kUsage if none does.
+void set_everywhere(Suite& suite, std::string_view key, std::string_view text);
+
+/// Checks every value and expands the sweeps. Cases get distinct names. With a `glob`, only those
+/// whose names match are returned, and there must be one.
+std::vector<Case> expand(const Suite& suite, const std::string& glob = "");
+
+}  // namespace headrace::bench

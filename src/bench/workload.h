@@ -1,0 +1,99 @@
+#pragma once
+
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "bench/result.h"
+#include "bench/suite.h"
+
+namespace headrace::bench {
+
+using Json = nlohmann::json;
+
+class NativeWorker;
+class Progress;
+class Stage;
+struct WorkerSetup;
+
+/// A loader that a workload can measure. It is native or a Python driver.
+struct Loader {
+  std::string name;
+  std::unique_ptr<NativeWorker> (*native)(const WorkerSetup& setup) = nullptr;
+  std::string driver;    ///< "MODULE:CLASS".
+  std::string packages;  ///< What to give pip when the driver cannot be imported.
+};
+
+/// What a case needs, known before anything is generated, copied or started.
+struct Estimate {
+  uint64_t memory_bytes = 0;   ///< For the running arm's data, over all ranks.
+  uint64_t fixture_bytes = 0;  ///< Still to be generated or downloaded into the cache.
+  // The traffic of staging and of taking references, once for the case.
+  uint64_t setup_bytes_read = 0;
+  uint64_t setup_bytes_written = 0;
+  uint64_t setup_reads = 0;
+  uint64_t setup_writes = 0;
+  // The traffic of one run of a loader that wastes nothing.
+  uint64_t run_bytes_read = 0;
+  uint64_t run_bytes_written = 0;
+  uint64_t run_reads = 0;
+  uint64_t run_writes = 0;
+};
+
+/// The harness's side of one case. The runner calls `estimate`, `stage` and `describe`, then
+/// `worker_setup` for every worker, then `before_run` and `check_run` around each run.
+class Job {
+ public:
+  virtual ~Job() = default;
+
+  virtual Estimate estimate() const = 0;
+  /// Makes the fixtures and references, and puts the data on `stage`, which outlives the runs.
+  virtual void stage(Stage& stage, Progress& progress) = 0;
+  /// Fills in the description, fixture, notes and host_bytes_needed.
+  virtual void describe(CaseResult& result) const = 0;
+  /// What this worker's set-up message holds beside the common fields: at least "url".
+  virtual Json worker_setup(const Arm& arm, int rank) const = 0;
+  /// May add fields to the `prepare` message that every rank gets.
+  virtual void before_run(const Arm& /*arm*/, Json& /*message*/) {}
+  /// Checks each rank's reply to `verify`, and throws unless the result is right and whole. Fills
+  /// in logical_bytes, samples, the run's metrics and each rank's bytes_needed.
+  virtual void check_run(const Arm& arm, const std::vector<Json>& evidence, Run& run) = 0;
+};
+
+/// An entry of `Run::metrics` that reports show.
+struct MetricColumn {
+  std::string key;
+  std::string heading;
+  Unit unit = Unit::kSeconds;
+};
+
+struct Workload {
+  std::string name;
+  std::string summary;
+  std::string example;
+  /// Beside the common keys; one with the name of a common key replaces it.
+  std::vector<Key> keys;
+  std::vector<Loader> loaders;
+  std::vector<MetricColumn> metrics;
+  /// Checks the case and reads no more than the source's metadata.
+  std::unique_ptr<Job> (*plan)(const Case& point, const std::stop_token& stop) = nullptr;
+  /// Optional: sets the keys whose defaults depend on others. `ranks` must be set afterwards.
+  void (*complete)(Params& params) = nullptr;
+  /// Optional: plain sentences on what limited the arms, drawn from their counters.
+  std::vector<std::string> (*diagnose)(const CaseResult& result) = nullptr;
+};
+
+const std::vector<Workload>& workloads();
+/// These throw kUsage, with a suggestion, for an unknown name.
+const Workload& find_workload(std::string_view name);
+const Loader& find_loader(const Workload& workload, std::string_view name);
+
+/// The common keys and the workload's own.
+std::vector<Key> keys_of(const Workload& workload);
+
+// One folder for each.
+Workload weights_workload();
+
+}  // namespace headrace::bench

@@ -1,0 +1,9 @@
+# A first look, on the built-in store. It needs no Python and no cloud account.
+name: quick
+repeats: 3
+cases:
+  - name: weights
+    workload: weights
+    source: model:small
+    sharding: [fsdp, tp-inner]
+    ranks: 4
