@@ -3,7 +3,7 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 
 set(missing "")
-foreach(library fmt libcurl libcrypto pugixml nlohmann_json yaml-cpp CLI11 libjpeg spng libwebp
+foreach(library fmt libcurl libcrypto libssl pugixml nlohmann_json yaml-cpp CLI11 libjpeg spng libwebp
                 libhwy libarchive libdeflate libzstd)
   pkg_check_modules(${library} QUIET IMPORTED_TARGET GLOBAL ${library})
   if(NOT ${library}_FOUND)

@@ -1,1 +1,1 @@
-headrace_layer(serve headrace_store Boost::headers PkgConfig::pugixml)
+headrace_layer(serve headrace_store Boost::headers PkgConfig::pugixml PkgConfig::libssl)

@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from served import Served
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = os.environ.get("HEADRACE_PROGRAM", str(ROOT / "build" / "headrace"))
@@ -40,3 +41,19 @@ def cli():
         return done
 
     return run
+
+
+@pytest.fixture
+def serve(tmp_path_factory):
+    """Starts built-in stores that last until the end of the test."""
+    started = []
+
+    def start(profile="loopback", faults="", tls=False, root=None):
+        folder = tmp_path_factory.mktemp("served")
+        started.append(Served(PROGRAM, folder, profile, faults, tls, root))
+        return started[-1]
+
+    yield start
+    for server in started:
+        if server.process.returncode is None:
+            server.stop()
