@@ -16,5 +16,6 @@ void run_interruptibly(const std::function<void(std::stop_token)>& work);
 // One file for each.
 void bind_errors(nb::module_& module);
 void bind_checkpoint(nb::module_& module);
+void bind_values(nb::module_& module);
 
 }  // namespace headrace::python

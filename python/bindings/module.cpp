@@ -6,4 +6,5 @@ NB_MODULE(_core, module) {
   module.def("version", &headrace::version);
   bind_errors(module);
   bind_checkpoint(module);
+  bind_values(module);
 }

@@ -8,6 +8,7 @@
 #include "base/parallel.h"
 #include "base/text.h"
 #include "store/operations.h"
+#include "tensor/formats/dcp_metadata.h"
 #include "tensor/formats/folder.h"
 #include "tensor/formats/limits.h"
 #include "tensor/formats/safetensors.h"
@@ -114,6 +115,7 @@ Checkpoint open_indexed(const Folder& folder, const std::string& index_name, con
 
 Checkpoint open_entry_points(const Folder& folder, const std::vector<std::string>& names,
                              const IoContext& io) {
+  if (names.front() == kDcpMetadataName) return open_dcp(folder, io);
   if (names.front().ends_with(kIndexSuffix)) return open_indexed(folder, names.front(), io);
   return open_shards(folder, names, folder.require(names, "", io), {}, {}, io);
 }

@@ -22,6 +22,7 @@ struct StoredValue {
   uint32_t object = 0;
   uint64_t offset = 0;
   uint64_t archive_size = 0;
+  bool compressed = false;  ///< With zstd.
 };
 
 /// A checkpoint's validated metadata, pinned to the versions of its objects.
@@ -44,8 +45,19 @@ Checkpoint open_checkpoint(const Location& location, const IoContext& io);
 
 /// Reads the archive headers of those `chunks` that are not located yet, in parallel, and gives
 /// them their offsets and strides. Each entry is a chunk of `checkpoint.index`, or a copy of one,
-/// with its tensor's dtype.
+/// with its tensor's dtype. Compressed chunks are left as they are.
 void locate_chunks(const Checkpoint& checkpoint,
                    std::span<const std::pair<StoredChunk*, DType>> chunks, const IoContext& io);
+
+/// The plain values with these flat names. One that holds an object of an unknown class is
+/// returned as it is; see `find_unknown_class`.
+std::vector<Value> read_values(const Checkpoint& checkpoint, std::span<const std::string> names,
+                               const IoContext& io);
+
+/// The torch.save archives of these plain values, unchecked: unpickling one can run any code.
+/// Empty for a value that has no archive of its own.
+std::vector<std::string> read_value_archives(const Checkpoint& checkpoint,
+                                             std::span<const std::string> names,
+                                             const IoContext& io);
 
 }  // namespace headrace

@@ -18,6 +18,8 @@ struct StoredChunk {
   /// Not zero while the chunk is not located: `offset` is then the start of a torch.save archive
   /// of this many bytes that holds it, and `strides` is empty. See `locate_chunks`.
   uint64_t archive_size = 0;
+  /// The archive is compressed with zstd, so it is never located and can only be read whole.
+  bool compressed = false;
 };
 
 struct TensorInfo {

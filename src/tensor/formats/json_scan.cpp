@@ -1,5 +1,6 @@
 #include "tensor/formats/json_scan.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <vector>
 
@@ -73,12 +74,19 @@ void scan_json(std::string_view json, const std::function<void(const JsonEvent&)
   Json::sax_parse(json, &scanner);
 }
 
-std::string quote_json(std::string_view text) {
+bool is_utf8(std::string_view text) {
+  if (std::ranges::all_of(text, [](char c) { return static_cast<uint8_t>(c) < 0x80; })) return true;
   try {
-    return Json(text).dump();
+    Json(text).dump();
+    return true;
   } catch (const Json::type_error&) {
-    fail(ErrorKind::kUsage, "'{}' is not valid UTF-8", text);
+    return false;
   }
+}
+
+std::string quote_json(std::string_view text) {
+  if (!is_utf8(text)) fail(ErrorKind::kUsage, "'{}' is not valid UTF-8", text);
+  return Json(text).dump();
 }
 
 }  // namespace headrace

@@ -23,6 +23,8 @@ struct JsonEvent {
 /// file holds. Throws kInvalidData for bad JSON.
 void scan_json(std::string_view json, const std::function<void(const JsonEvent&)>& visit);
 
+bool is_utf8(std::string_view text);
+
 /// `text` as a JSON string. Throws kUsage unless it is UTF-8.
 std::string quote_json(std::string_view text);
 

@@ -8,9 +8,20 @@ namespace headrace::limits {
 /// A safetensors header, as in the reference reader, or an index of shards.
 inline constexpr uint64_t kJsonBytes = 100'000'000;
 /// A pickle, a zip directory or one plain value.
-inline constexpr uint64_t kPickleBytes = kGiB;
+inline constexpr uint64_t kPickleBytes = 256 * kMiB;
+/// The numbers, strings, containers and other objects of one pickle.
+inline constexpr size_t kPickleObjects = 16'000'000;
+/// The distinct classes and functions that one pickle names.
+inline constexpr size_t kPickleNames = 65'536;
+/// Plain values may take this much memory, and `kExpansionFactor` times their pickle on top.
+inline constexpr uint64_t kExpansionBytes = 64 * kMiB;
+inline constexpr uint64_t kExpansionFactor = 128;
+/// And never more than this.
+inline constexpr uint64_t kMaxExpansionBytes = kGiB;
 /// Tensors and plain values in one checkpoint.
 inline constexpr size_t kEntries = 1'000'000;
+/// The flat name of a tensor or plain value in a pickle, or the name of a class or file.
+inline constexpr size_t kNameBytes = 1024;
 inline constexpr size_t kDimensions = 64;
 /// Containers inside one another, in JSON or a pickle.
 inline constexpr size_t kDepth = 100;

@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "tensor/formats/safetensors.h"
+#include "tensor/formats/torch_save.h"
+#include "tensor/formats/zip.h"
 
 namespace headrace {
 namespace {
@@ -33,6 +35,7 @@ ReadRequest head_request(const ObjectInfo& object) {
 Checkpoint open_single_file(Store& store, ReadResult head, const IoContext& io) {
   const ObjectInfo& object = head.object;
   const std::string url = store.url(object.key);
+  if (looks_like_zip(head.bytes)) return open_torch_save(store, std::move(head), io);
   const uint64_t header_end = with_context(url, [&] {
     refuse_lookalikes(head.bytes);
     return safetensors_data_offset(head.bytes, object.size);

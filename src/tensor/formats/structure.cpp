@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "tensor/formats/json_scan.h"
 #include "tensor/formats/limits.h"
 
 namespace headrace {
@@ -81,6 +82,14 @@ void check_entry_count(size_t count) {
     fail(ErrorKind::kInvalidData, "past the limit of {} tensors and values in one checkpoint",
          format_count(limits::kEntries));
   }
+}
+
+void check_name(std::string_view name) {
+  if (name.size() > limits::kNameBytes) {
+    fail(ErrorKind::kInvalidData, "the name '{}...' is past the limit of {} bytes",
+         printable(name.substr(0, 40)), limits::kNameBytes);
+  }
+  if (!is_utf8(name)) fail(ErrorKind::kInvalidData, "the name '{}' is not UTF-8", printable(name));
 }
 
 void add_flat_leaf(Value& structure, const std::string& name) {

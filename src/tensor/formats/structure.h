@@ -19,6 +19,9 @@ using NamedPaths = std::vector<std::pair<std::string, Path>>;
 /// Throws kInvalidData past `limits::kEntries`.
 void check_entry_count(size_t count);
 
+/// Throws kInvalidData unless a flat name from a pickle is UTF-8 and within `limits::kNameBytes`.
+void check_name(std::string_view name);
+
 /// Adds `name` at the top of `structure`, a dict.
 void add_flat_leaf(Value& structure, const std::string& name);
 

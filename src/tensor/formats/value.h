@@ -27,6 +27,7 @@ struct Value {
     /// The result of calling the harmless class named `text` with `items`, such as "torch.Size".
     kCall,
     /// A tensor inside a plain value: `items` are its dtype's name, shape and row-major bytes.
+    /// `text` is empty for torch's, else "numpy.ndarray" or "numpy.generic".
     kInlineTensor,
     /// An object that only running code could rebuild. `text` names its class.
     kUnknown,

@@ -1,0 +1,49 @@
+"""The plain values and the nesting of a checkpoint."""
+
+import io
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+
+from headrace import _core
+
+
+def _make_tensor(kind: str, dtype: str, shape: tuple[int, ...], data: bytes) -> object:
+    if kind:
+        array = np.frombuffer(data, dtype).reshape(shape).copy()
+        return array if kind == "numpy.ndarray" else array[()]
+    if dtype == "float4_e2m1fn":
+        dtype, shape = "float4_e2m1fn_x2", (*shape[:-1], shape[-1] // 2)
+    tensor = torch.empty(shape, dtype=getattr(torch, dtype), device="cpu")
+    tensor.view(-1).view(torch.uint8).numpy()[:] = np.frombuffer(data, np.uint8)
+    return tensor
+
+
+def read_values(
+    checkpoint: _core.Checkpoint, names: Iterable[str], skip_unknown: bool = False
+) -> dict[str, Any]:
+    """Plain values by flat name. One of an unknown class is an error, or else is left out."""
+    return _core.read_values(checkpoint, list(names), skip_unknown, _make_tensor)
+
+
+def nest(checkpoint: _core.Checkpoint, leaves: dict[str, Any]) -> Any:
+    """Puts `leaves` in their saved places. Others are left out of dicts and are None in lists."""
+    return _core.nest(checkpoint, leaves)
+
+
+def value_archives(
+    checkpoint: _core.Checkpoint, names: Iterable[str], trusted: bool = False
+) -> dict[str, bytes]:
+    """Plain values as torch.save writes them. Unless `trusted`, loading one runs no stored code."""
+    names = list(names)
+    archives = {}
+    if trusted:
+        stored = _core.read_value_archives(checkpoint, names)
+        archives = {name: data for name, data in zip(names, stored, strict=True) if data}
+    for name, value in read_values(checkpoint, [n for n in names if n not in archives]).items():
+        stream = io.BytesIO()
+        torch.save(value, stream)
+        archives[name] = stream.getvalue()
+    return archives
