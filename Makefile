@@ -1,5 +1,5 @@
 # Each target does all of its own set-up. README.md describes them.
-.PHONY: all demo dev test test-sanitized lint format check-all clean
+.PHONY: all demo dev wheel test test-install test-sanitized lint format check-all clean
 
 VENV := $(CURDIR)/.venv
 JOBS ?= $(shell nproc)
@@ -40,6 +40,16 @@ test: dev
 	$(WITH_MINIO) ctest --test-dir build --output-on-failure -j $(JOBS)
 	$(WITH_MINIO) $(VENV)/bin/pytest -q -ra
 
+# Compiles with the same flags and paths as `dev`, so ccache already holds most of it.
+wheel: $(VENV)/installed
+	rm -rf dist build-wheel/*.whl
+	CMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache) $(VENV)/bin/pip wheel --quiet --no-deps \
+		--no-build-isolation --config-settings build-dir=build-wheel --wheel-dir build-wheel .
+	PATH=$(VENV)/bin:$$PATH auditwheel repair --wheel-dir dist build-wheel/*.whl 2>&1 | tail -n 1
+
+test-install: dev wheel
+	scripts/check-install wheel cmake
+
 test-sanitized: $(VENV)/installed
 	@$(CONFIGURE) -B build-asan -DHEADRACE_TESTS=ON -DHEADRACE_SANITIZE=address,undefined \
 		-DCMAKE_BUILD_TYPE=None
@@ -54,6 +64,7 @@ format: $(VENV)/installed
 
 check-all: dev
 	$(WITH_MINIO) $(VENV)/bin/pytest -q -ra -m slow
+	scripts/check-install git sdist
 
 clean:
 	rm -rf build build-* python/headrace/*.so

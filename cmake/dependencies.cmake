@@ -3,8 +3,10 @@ find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 
 set(missing "")
-foreach(library fmt libcurl libcrypto libssl pugixml nlohmann_json yaml-cpp CLI11 libjpeg spng libwebp
-                libhwy libarchive libdeflate libzstd)
+# What the installed library links to.
+set(library_dependencies fmt libcurl libcrypto pugixml nlohmann_json libjpeg spng libwebp libhwy
+                         libarchive libdeflate libzstd)
+foreach(library ${library_dependencies} libssl yaml-cpp CLI11)
   pkg_check_modules(${library} QUIET IMPORTED_TARGET GLOBAL ${library})
   if(NOT ${library}_FOUND)
     list(APPEND missing ${library})

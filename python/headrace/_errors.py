@@ -1,5 +1,8 @@
 """The exceptions that Headrace raises."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class Error(Exception):
     """The base of every Headrace error."""
@@ -27,3 +30,20 @@ class ChangedError(Error):
 
 class UnavailableError(Error):
     """A store, disk or peer process failed, and retrying did not help."""
+
+
+class MissingExtraError(Error, ModuleNotFoundError):
+    """An optional dependency is not installed."""
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Makes a failed import name the extra that installs the module."""
+    try:
+        yield
+    except ModuleNotFoundError as missing:
+        raise MissingExtraError(
+            f"{missing.name} is not installed; it comes with Headrace's `{extra}` extra: "
+            f"pip install 'PATH/TO/headrace[{extra}]'",
+            name=missing.name,
+        ) from missing

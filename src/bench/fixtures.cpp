@@ -1,6 +1,7 @@
 #include "bench/fixtures.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
@@ -48,6 +49,30 @@ std::string ensure_fixture(const std::string& name,
   // Another run may have made the same fixture meanwhile.
   if (rename(draft.c_str(), path.c_str()) != 0 && !has_fixture(name)) fail_errno(path, "create");
   return path;
+}
+
+std::map<std::string, uint64_t> list_fixtures() {
+  std::map<std::string, uint64_t> sizes;
+  for (const auto& fixture : fs::directory_iterator(cache_folder("fixtures"))) {
+    if (!fixture.is_directory()) continue;
+    uint64_t& size = sizes[fixture.path().filename()];
+    for (const auto& file : fs::recursive_directory_iterator(fixture)) {
+      if (is_regular_file(file.symlink_status())) size += file.file_size();
+    }
+  }
+  return sizes;
+}
+
+void remove_fixtures(const std::string& glob) {
+  // A fixture leaves its name in one step, so that half of one is never taken for a whole.
+  const WorkFolder trash;
+  for (const auto& fixture : list_fixtures()) {
+    if (fnmatch(glob.c_str(), fixture.first.c_str(), 0) != 0) continue;
+    fs::rename(fixture_path(fixture.first), fs::path(trash.path()) / fixture.first);
+  }
+  if (fs::is_empty(trash.path()) && glob != "*") {
+    fail(ErrorKind::kNotFound, "no fixture matches '{}'; `headrace cache` lists them", glob);
+  }
 }
 
 uint64_t free_cache_space() { return fs::space(cache_folder("fixtures")).available; }

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
-#include <vector>
 
 #include "base/file.h"
 
@@ -17,6 +17,11 @@ bool has_fixture(const std::string& name);
 /// the fixture's name only once `make` has returned.
 std::string ensure_fixture(const std::string& name,
                            const std::function<void(const std::string& folder)>& make);
+
+/// The size of each fixture, by name.
+std::map<std::string, uint64_t> list_fixtures();
+/// Throws kNotFound if no name matches.
+void remove_fixtures(const std::string& glob);
 
 /// Free space on the cache's disk.
 uint64_t free_cache_space();

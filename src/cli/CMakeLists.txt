@@ -6,7 +6,7 @@ target_compile_options(headrace PRIVATE -O0)
 set_target_properties(headrace PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 if(SKBUILD)
-  install(TARGETS headrace DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(TARGETS headrace DESTINATION headrace/bin)
 else()
   install(TARGETS headrace)
 endif()
