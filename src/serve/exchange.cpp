@@ -11,7 +11,9 @@ constexpr size_t kRequestHashes = 1 << 18;
 constexpr size_t kMaxDocumentBytes = 4 * kMiB;
 constexpr std::string_view kMeterPath = "/_headrace/meter";
 
-const Protocol& protocol_of(const Request& /*request*/) { return kS3Protocol; }
+const Protocol& protocol_of(const Request& request) {
+  return is_gcs_path(request.path) ? kGcsProtocol : kS3Protocol;
+}
 
 /// Any credentials pass, so a page in the user's browser must not get through, whether it posts
 /// across sites or points a name of its own at this address.
@@ -41,12 +43,14 @@ Service::Service(const ServerOptions& options)
     : profile(find_profile(options.profile)),
       faults(options.faults),
       limiter(profile),
-      storage{Buckets(options.directory, options.mounts)},
+      storage{Buckets(options.directory, options.mounts),
+              options.tls_key.empty() ? "http" : "https"},
       times_asked(kRequestHashes) {}
 
 Random Service::dice_for(const Request& request) {
   uint64_t hash = mix(hash_text(request.method), hash_text(request.path));
-  hash = mix(hash, hash_text(request.header("range")));
+  hash = mix(hash,
+             mix(hash_text(request.header("range")), hash_text(request.header("content-range"))));
   for (const char* name : {"partNumber", "name", "prefix", "continuation-token", "pageToken"}) {
     hash = mix(hash, hash_text(request.parameter(name)));
   }
@@ -95,7 +99,7 @@ void Exchange::admit(Service& service) {
 }
 
 void Exchange::refuse_by_fault() const {
-  const bool google = &call_.protocol != &kS3Protocol ||
+  const bool google = &call_.protocol == &kGcsProtocol ||
                       call_.request.header("authorization").starts_with("Bearer ");
   const Fault& fault = call_.fault;
   // No client can abort an upload whose ID it never learnt, so a lost reply does not start one.

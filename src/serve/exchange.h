@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/request_log.h"
 #include "serve/profile.h"
 #include "serve/protocol/call.h"
 #include "serve/server.h"
@@ -16,6 +17,7 @@ struct LiveMeter {
   std::atomic<uint64_t> bytes_received = 0;
   std::atomic<uint64_t> requests = 0;
   std::atomic<uint64_t> write_requests = 0;
+  RequestLog log;
 
   Meter read() const { return {bytes_sent, bytes_received, requests, write_requests}; }
 };

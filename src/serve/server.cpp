@@ -122,18 +122,15 @@ class Server::Impl {
     return ports;
   }
 
-  std::vector<Meter> meters() {
-    // Bytes are counted just after they are sent, so let each thread end the turn that it is in.
+  /// Bytes are counted just after they are sent, so each thread first ends the turn that it is in.
+  std::vector<LiveMeter>& settled_meters() {
     for (asio::io_context& loop : loops_) {
       std::promise<void> reached;
       const std::future<void> done = reached.get_future();
       asio::post(loop, [reached = std::move(reached)]() mutable { reached.set_value(); });
       done.wait();
     }
-    std::vector<Meter> meters;
-    meters.reserve(meters_.size());
-    for (const LiveMeter& meter : meters_) meters.push_back(meter.read());
-    return meters;
+    return meters_;
   }
 
  private:
@@ -178,7 +175,15 @@ Server::~Server() = default;
 
 std::vector<int> Server::ports() const { return impl_->ports(); }
 
-std::vector<Meter> Server::meters() const { return impl_->meters(); }
+std::vector<Meter> Server::meters() const {
+  std::vector<Meter> meters;
+  for (const LiveMeter& meter : impl_->settled_meters()) meters.push_back(meter.read());
+  return meters;
+}
+
+RequestLog& Server::request_log(int listener) const {
+  return impl_->settled_meters().at(listener).log;
+}
 
 void check_options(const ServerOptions& options) {
   find_profile(options.profile);

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "base/request_log.h"
+
 namespace headrace::serve {
 
 struct ServerOptions {
@@ -41,6 +43,8 @@ class Server {
   std::vector<int> ports() const;
   /// One for each listener. Whatever a client has received is already counted.
   std::vector<Meter> meters() const;
+  /// Records nothing until it is started. Whatever a client has received is already in it.
+  RequestLog& request_log(int listener) const;
 
  private:
   class Impl;

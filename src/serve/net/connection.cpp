@@ -26,8 +26,11 @@ Connection::Connection(Service& service, LiveMeter& meter, int descriptor, SSL_C
       reader_([this](Request request) { begin_request(std::move(request)); },
               [this](std::string_view bytes) {
                 exchange_->receive(bytes);
+                record_->bytes += bytes.size();
                 charge(bytes.size(), service_.profile.bytes_per_second);
               }) {}
+
+Connection::~Connection() { log_request(); }
 
 Wait Connection::advance() {
   for (int step = 0; step < kStepsInATurn; ++step) {
@@ -51,8 +54,9 @@ void Connection::begin_request(Request request) {
     socket_.write("HTTP/1.1 100 Continue\r\n\r\n", false);
     socket_.flush();
   }
-  exchange_.emplace(service_, meter_, std::move(request));
   due_ = monotonic_seconds();
+  record_ = RequestRecord{.start = due_};
+  exchange_.emplace(service_, meter_, std::move(request));
 }
 
 void Connection::parse(std::string_view bytes) {
@@ -103,6 +107,10 @@ std::optional<Wait> Connection::send() {
     const size_t count = socket_.write(reply.head, reply.released > 0);
     if (count == 0) return blocked();
     reply.head.erase(0, count);
+    if (record_ && record_->status == 0) {
+      record_->first_byte = monotonic_seconds();
+      record_->status = reply.delivery.response.status;
+    }
     return std::nullopt;
   }
   if (reply.sent == reply.released) {
@@ -134,11 +142,22 @@ std::optional<Wait> Connection::release_slice() {
 }
 
 std::optional<Wait> Connection::finish_reply() {
+  log_request();
   reply_.reset();
   if (!keep_alive_) return Wait{Wait::kClosed};
   parse({});  // The next request may have come with the last.
   if (reply_ || socket_.holds_input()) return std::nullopt;
   return Wait{Wait::kInput};
+}
+
+void Connection::log_request() {
+  if (record_ && meter_.log.recording()) {
+    record_->end = monotonic_seconds();
+    if (record_->status == 0) record_->first_byte = record_->end;
+    if (reply_) record_->bytes += reply_->sent;
+    meter_.log.add(*record_);
+  }
+  record_.reset();
 }
 
 void Connection::charge(uint64_t bytes, double bytes_per_second) {

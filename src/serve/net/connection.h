@@ -22,6 +22,7 @@ struct Wait {
 class Connection {
  public:
   Connection(Service& service, LiveMeter& meter, int descriptor, SSL_CTX* tls);
+  ~Connection();
 
   /// Does a bounded amount of work.
   Wait advance();
@@ -39,12 +40,14 @@ class Connection {
   void charge(uint64_t bytes, double bytes_per_second);
   std::optional<Wait> wait_until_due(double slack) const;
   Wait blocked() const;
+  void log_request();
 
   Service& service_;
   LiveMeter& meter_;
   Socket socket_;
   RequestReader reader_;
   std::optional<Exchange> exchange_;
+  std::optional<RequestRecord> record_;
   bool keep_alive_ = true;
   double due_ = 0;  ///< When the bytes so far will have taken as long as they should.
 

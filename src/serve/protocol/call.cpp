@@ -57,6 +57,13 @@ Refusal not_implemented(const Request& request) {
           request.method, request.path};
 }
 
+bool wants_checksum(const Request& request) { return !request.header("x-goog-api-client").empty(); }
+
+Response delete_bucket(const Call& call) {
+  call.storage.buckets.remove_bucket(call.bucket);
+  return {.status = 204};
+}
+
 std::string etag_of(const ObjectStatus& object) {
   return fmt::format("\"{:032x}-1\"", object.generation);
 }

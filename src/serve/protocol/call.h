@@ -12,6 +12,7 @@
 #include "serve/storage/listing.h"
 #include "serve/storage/multipart_upload.h"
 #include "serve/storage/registry.h"
+#include "serve/storage/resumable_upload.h"
 
 // What the protocols share.
 namespace headrace::serve {
@@ -20,8 +21,10 @@ struct Protocol;
 
 struct Storage {
   Buckets buckets;
+  std::string_view scheme;  ///< Of the URLs that lead here.
   FolderIndex folders;
   Registry<MultipartUpload> multipart_uploads;
+  Registry<ResumableUpload> resumable_uploads;
 };
 
 /// One request, as its handler sees it.
@@ -56,8 +59,16 @@ struct Protocol {
 
 /// S3, which with a few more headers is also the XML API of GCS.
 extern const Protocol kS3Protocol;
+/// The JSON API of GCS.
+extern const Protocol kGcsProtocol;
+bool is_gcs_path(std::string_view path);
 
 Refusal not_implemented(const Request& request);
+/// Whether an upload comes from one of Google's libraries, which fail without its CRC32C. Others
+/// are spared the pass over the bytes.
+bool wants_checksum(const Request& request);
+
+Response delete_bucket(const Call& call);
 
 /// Not an MD5, and shaped like the ETag of a multipart object so that no client takes it for one.
 std::string etag_of(const ObjectStatus& object);

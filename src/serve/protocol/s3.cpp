@@ -46,11 +46,6 @@ Response create_bucket(const Call& call) {
   return {};
 }
 
-Response delete_bucket(const Call& call) {
-  call.storage.buckets.remove_bucket(call.bucket);
-  return {.status = 204};
-}
-
 Receiver put_object(const Call& call) {
   return write_object(call, [](const Call&, const ObjectStatus& object) {
     return Response{.headers = version_headers(object)};

@@ -31,8 +31,17 @@ Receiver upload_part(const Call& call) {
   if (!call.request.body_size) throw Refusal(411, "MissingContentLength", "a part needs a length");
   const auto writer = std::make_shared<MultipartUpload::PartWriter>(
       find_upload(call), part_number(call.request.number("partNumber")), *call.request.body_size);
-  return {[writer](std::string_view bytes) { writer->write(bytes); },
-          [writer] { return Response{.headers = {{"ETag", writer->commit()}}}; }};
+  const auto checksum = wants_checksum(call.request) ? std::make_shared<Crc32c>() : nullptr;
+  const auto write = [writer, checksum](std::string_view bytes) {
+    writer->write(bytes);
+    if (checksum) checksum->add(bytes);
+  };
+  const auto finish = [writer, checksum] {
+    Response response{.headers = {{"ETag", writer->commit()}}};
+    if (checksum) response.headers.emplace_back("x-goog-hash", "crc32c=" + checksum->base64());
+    return response;
+  };
+  return {write, finish};
 }
 
 Response complete_upload(const Call& call) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -37,6 +38,16 @@ class Registry {
     uploads_.erase(std::string(id));
   }
 
+  /// Removes a finished upload later, so that a client that lost the last reply can ask again.
+  void retire(std::string_view id) {
+    constexpr size_t kKept = 4096;
+    const std::lock_guard lock(mutex_);
+    retired_.emplace_back(id);
+    if (retired_.size() <= kKept) return;
+    uploads_.erase(retired_.front());
+    retired_.pop_front();
+  }
+
   Uploads all() const {
     const std::lock_guard lock(mutex_);
     return uploads_;
@@ -45,6 +56,7 @@ class Registry {
  private:
   mutable std::mutex mutex_;
   Uploads uploads_;
+  std::deque<std::string> retired_;
 };
 
 }  // namespace headrace::serve
