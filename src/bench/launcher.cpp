@@ -1,11 +1,10 @@
 #include "bench/launcher.h"
 
 #include <algorithm>
-#include <filesystem>
 
 #include "base/error.h"
 #include "base/random.h"
-#include "base/text.h"
+#include "bench/cluster/remote_ranks.h"
 #include "bench/json.h"
 #include "bench/stage.h"
 #include "bench/worker.h"
@@ -18,34 +17,16 @@ namespace {
 /// not apply to it.
 constexpr double kLeastSetupSeconds = 120;
 
-/// Runs the Python worker, or says that Headrace's package is missing from this interpreter.
-constexpr const char* kPythonWorker = R"(
-import importlib.util, json, sys
-if importlib.util.find_spec("headrace"):
-    from headrace.bench.worker import main
-    main()
-else:
-    sys.stdin.readline()
-    print(json.dumps({"skip": f"{sys.executable} lacks the headrace package; install it there "
-                      "(pip install PATH/TO/headrace), or set HEADRACE_PYTHON"}), flush=True)
-    sys.stdin.read()
-)";
-
-/// The interpreter of the environment that this program was installed into or built beside.
-std::string default_python() {
-  if (auto chosen = environment_variable("HEADRACE_PYTHON")) return *chosen;
-  const auto folder = std::filesystem::path(this_program()).parent_path();
-  if (exists(folder.parent_path() / "pyvenv.cfg")) return folder / "python";
-  const auto development = folder.parent_path() / ".venv/bin/python";
-  return exists(development) ? development.string() : "python3";
+WorkerProgram program_of(const Arm& arm, const Loader* loader) {
+  const bool native = loader != nullptr && loader->native != nullptr;
+  return {arm.command, native, native ? arm.program : arm.python};
 }
 
-std::vector<std::string> command_of(const Arm& arm, const Loader* loader) {
-  if (!arm.command.empty()) return arm.command;
-  if (loader != nullptr && loader->native != nullptr) {
-    return {arm.program.empty() ? this_program() : arm.program, "worker"};
-  }
-  return {arm.python.empty() ? default_python() : arm.python, "-c", kPythonWorker};
+std::unique_ptr<Ranks> start_ranks(const Case& point, const WorkerProgram& program, Stage& stage) {
+  std::vector<RankLaunch> launches(point.ranks());
+  for (int rank = 0; rank < point.ranks(); ++rank) launches[rank] = {rank, stage.environment(rank)};
+  if (!point.cluster) return start_local_ranks(program, launches, stage.make_workdir());
+  return start_remote_ranks(*point.cluster, program, launches, point.ranks_per_host());
 }
 
 std::optional<uint64_t> reported(const Json& reply, const char* key) {
@@ -95,7 +76,7 @@ Workers::Workers(const Case& point, const Arm& arm, Stage& stage,
       arm.loader.empty() ? nullptr : &find_loader(find_workload(point.workload), arm.loader);
   Params params = point.params;
   for (const auto& [key, value] : arm.overrides.values) params.values[key] = value;
-  const std::string workdir = stage.make_workdir();
+  ranks_ = start_ranks(point, program_of(arm, loader), stage);
 
   std::vector<Json> messages;
   for (int rank = 0; rank < point.ranks(); ++rank) {
@@ -112,28 +93,20 @@ Workers::Workers(const Case& point, const Arm& arm, Stage& stage,
         {"local_size", std::min(ranks_per_host_, point.ranks() - host * ranks_per_host_)},
         {"params", params},
         {"storage_options", stage.storage_options(rank)},
-        {"workdir", workdir},
         {"driver", loader != nullptr ? loader->driver : arm.function},
         {"packages", loader != nullptr ? loader->packages : ""},
     });
+    message.update(ranks_->whereabouts(rank));
     message.update(extra_setup(rank));
-    group_.add(std::make_unique<Process>(fmt::format("rank {}", rank), command_of(arm, loader),
-                                         stage.environment(rank)));
   }
-  const Replies replies = group_.ask(messages, std::max(timeout_, kLeastSetupSeconds), stop_);
+  const Replies replies = ranks_->ask(messages, std::max(timeout_, kLeastSetupSeconds), stop_);
   for (const Json& reply : replies.messages) skip_reason_ = reply.value("skip", skip_reason_);
   versions_ = replies.messages.front().value("versions", Facts());
-  after_setup_ = usage();
+  after_setup_ = ranks_->usage();
 }
 
 Replies Workers::ask_all(const Json& message) {
-  return group_.ask(std::vector<Json>(group_.processes().size(), message), timeout_, stop_);
-}
-
-std::vector<Usage> Workers::usage() const {
-  std::vector<Usage> all;
-  for (const auto& process : group_.processes()) all.push_back(session_usage(process->pid()));
-  return all;
+  return ranks_->ask(std::vector<Json>(after_setup_.size(), message), timeout_, stop_);
 }
 
 void Workers::prepare(Json fields) {
@@ -143,12 +116,11 @@ void Workers::prepare(Json fields) {
 }
 
 Run Workers::run() {
-  const bool peak_known = std::ranges::all_of(
-      group_.processes(), [](const auto& process) { return reset_peak_memory(process->pid()); });
+  const bool peak_known = ranks_->reset_peak_memory();
   const auto meters_before = stage_.meters();
-  const std::vector<Usage> before = usage();
+  const std::vector<Usage> before = ranks_->usage();
   const Replies replies = ask_all({{"op", "run"}});
-  const std::vector<Usage> after = usage();
+  const std::vector<Usage> after = ranks_->usage();
 
   Run run{.seconds = std::ranges::max(replies.seconds), .cpu_seconds = 0.0};
   for (size_t i = 0; i < after.size(); ++i) {

@@ -1,21 +1,20 @@
 #pragma once
 
 #include <functional>
-#include <optional>
+#include <memory>
 #include <stop_token>
 #include <string>
 #include <vector>
 
-#include "bench/process.h"
+#include "bench/ranks.h"
 #include "bench/result.h"
 #include "bench/suite.h"
-#include "bench/usage.h"
 
 namespace headrace::bench {
 
 class Stage;
 
-/// The workers of one arm: a local process for each rank.
+/// The workers of one arm: a process for each rank, here or on the hosts of the case's `cluster`.
 class Workers {
  public:
   /// Starts the workers and sets them up. `extra_setup(rank)` gives the workload's fields. `point`
@@ -38,13 +37,12 @@ class Workers {
 
  private:
   Replies ask_all(const Json& message);
-  std::vector<Usage> usage() const;
 
   Stage& stage_;
   int ranks_per_host_;
   double timeout_;
   std::stop_token stop_;
-  ProcessGroup group_;
+  std::unique_ptr<Ranks> ranks_;
   std::vector<Usage> after_setup_;
   std::string skip_reason_;
   Facts versions_;

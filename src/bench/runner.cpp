@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "base/error.h"
+#include "bench/cluster/cluster.h"
 #include "bench/json.h"
 #include "bench/launcher.h"
 #include "bench/stage.h"
@@ -86,9 +87,11 @@ CaseResult empty_result(const Case& point) {
 
 CaseResult run_case(const Case& point, Job& job, Progress& progress, const std::stop_token& stop) {
   CaseResult result = empty_result(point);
+  const std::string hosts = point.cluster ? point.cluster->prepare_for(point) : "";
   Stage stage(point, progress, stop);
   job.stage(stage, progress);
   job.describe(result);
+  if (!hosts.empty()) result.notes.push_back(hosts);
   result.store = stage.description();
 
   const size_t count = point.arms.size();

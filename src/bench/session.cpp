@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "bench/cluster/launchers.h"
 #include "bench/environment.h"
 #include "bench/fixtures.h"
 #include "bench/report/card.h"
@@ -19,7 +20,6 @@
 #include "bench/report/timeline.h"
 #include "bench/runner.h"
 #include "bench/stage.h"
-#include "bench/usage.h"
 
 namespace headrace::bench {
 namespace {
@@ -33,14 +33,14 @@ struct PlannedCase {
 };
 
 /// What this machine lacks for the case, or nothing.
-std::string shortage_of(const Estimate& estimate) {
+std::string shortage_of(const Case& point, const Estimate& estimate) {
   std::vector<std::string> needs;
   const auto compare = [&](uint64_t needed, uint64_t free, const char* what) {
     if (needed <= free) return;
     needs.push_back(
         fmt::format("{} of {} ({} is free)", format_bytes(needed), what, format_bytes(free)));
   };
-  compare(estimate.memory_bytes, available_memory(), "memory");
+  compare(estimate.memory_bytes, memory_for(point), "memory");
   compare(estimate.fixture_bytes, free_cache_space(), "disk for fixtures");
   if (needs.empty()) return "";
   return fmt::format("needs {}; use a larger machine, or shrink a generated model with `layers`",
@@ -68,7 +68,7 @@ PlannedCase plan_case(const Case& point, bool dry_run, Progress& progress,
   const Placement placement = placement_of(point);
   PlannedCase planned{&point, find_workload(point.workload).plan(point, stop)};
   const Estimate estimate = planned.job->estimate();
-  planned.shortage = shortage_of(estimate);
+  planned.shortage = shortage_of(point, estimate);
   if (dry_run) {
     fmt::print("{}\n", printable(traffic_line(point, estimate)));
     std::fflush(stdout);
@@ -148,8 +148,9 @@ class ResultFile {
 
 }  // namespace
 
-bool run_session(const std::string& name, const std::vector<Case>& cases,
-                 const SessionOptions& options, const std::stop_token& stop) {
+bool run_session(const std::string& name, std::vector<Case> cases, const SessionOptions& options,
+                 const std::stop_token& stop) {
+  if (!attach_clusters(cases, stop)) return true;
   if (options.resume && options.out.empty()) {
     fail(ErrorKind::kUsage, "--resume needs the --out folder of the interrupted run");
   }

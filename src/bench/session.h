@@ -18,7 +18,7 @@ struct SessionOptions {
 /// Checks every case and says what it will cost, then runs those that fit the machine. Each card
 /// goes to standard output and result.json is rewritten as a case ends. Returns false if an arm
 /// failed or none ran.
-bool run_session(const std::string& name, const std::vector<Case>& cases,
-                 const SessionOptions& options, const std::stop_token& stop);
+bool run_session(const std::string& name, std::vector<Case> cases, const SessionOptions& options,
+                 const std::stop_token& stop);
 
 }  // namespace headrace::bench

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,6 +10,8 @@
 #include "store/store.h"
 
 namespace headrace::bench {
+
+class Cluster;
 
 inline constexpr size_t kMaxCases = 10'000;
 inline constexpr const char* kDefaultLoaders = "headrace,ceiling";
@@ -33,6 +36,8 @@ struct Case {
   // Kept out of `params` because they may hold secrets.
   StorageOptions source_options;
   StorageOptions store_options;
+  /// Where its ranks run, once the session has begun; null for the local launcher.
+  std::shared_ptr<Cluster> cluster;
 
   int ranks() const { return static_cast<int>(params.integer("ranks")); }
   int ranks_per_host() const { return static_cast<int>(params.integer("ranks_per_host")); }

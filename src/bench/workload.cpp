@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "bench/cluster/job.h"
 
 namespace headrace::bench {
 namespace {
@@ -12,9 +13,16 @@ constexpr int64_t kMaxRanks = 4096;
 
 std::vector<Key> common_keys() {
   using enum KeyType;
+  const int processes = job_size();
   return {
       {"source", kText, "A URL, a path or a generated fixture"},
-      {"ranks", kInteger, "Processes that load at once", "1", {}, 1, kMaxRanks},
+      {"ranks",
+       kInteger,
+       "Processes that load at once",
+       std::to_string(processes),
+       {},
+       1,
+       kMaxRanks},
       {"ranks_per_host",
        kInteger,
        "Treat each N ranks as one host (default: all)",
@@ -22,6 +30,11 @@ std::vector<Key> common_keys() {
        {},
        1,
        kMaxRanks},
+      {"launcher",
+       kWord,
+       "What starts the ranks: this program, Ray, or the torchrun or Slurm job that it is part of",
+       processes > 1 ? "job" : "local",
+       {"local", "ray", "job"}},
       {"repeats", kInteger, "Timed runs of each arm, after one warm-up", "7", {}, 1, 10'000},
       {"store", kText,
        "Where to stage a source that is not in a bucket: builtin, builtin-gcs, local or a bucket "

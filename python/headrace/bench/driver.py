@@ -19,7 +19,13 @@ class Setup:
     storage_options: dict[str, str]
     params: dict[str, Any]
     workdir: str
-    """A local folder that all ranks of this arm share."""
+    """A local folder that this arm's ranks on one host share."""
+    coordinator: str
+    """HOST:PORT, a free port of rank 0's host at which the ranks can meet."""
+    real_hosts: int
+    """The nodes that the ranks run on, however many hosts `ranks_per_host` makes of them."""
+    machine_ranks: int
+    """The ranks that share this machine's cores."""
     message: Message
     """The whole message, with the fields that the workload adds."""
 

@@ -10,15 +10,20 @@ import torch.distributed as dist
 from headrace.bench.driver import Message, Setup
 
 
+def meeting_point(setup: Setup) -> dist.Store:
+    if setup.real_hosts == 1:
+        return dist.FileStore(os.path.join(setup.workdir, "rendezvous"), setup.world_size)
+    host, _, port = setup.coordinator.rpartition(":")
+    return dist.TCPStore(host, int(port), setup.world_size, is_master=setup.rank == 0)
+
+
 def join_process_group(setup: Setup) -> None:
     """Starts gloo among the arm's ranks, and gives each rank its share of the cores."""
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-    torch.set_num_threads(max(1, len(os.sched_getaffinity(0)) // setup.world_size))
+    if setup.machine_ranks == setup.world_size:
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    torch.set_num_threads(max(1, len(os.sched_getaffinity(0)) // setup.machine_ranks))
     dist.init_process_group(
-        "gloo",
-        store=dist.FileStore(os.path.join(setup.workdir, "rendezvous"), setup.world_size),
-        rank=setup.rank,
-        world_size=setup.world_size,
+        "gloo", store=meeting_point(setup), rank=setup.rank, world_size=setup.world_size
     )
 
 

@@ -10,6 +10,7 @@ import pkgutil
 import runpy
 import sys
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 import headrace
@@ -51,6 +52,11 @@ def versions_of(driver: Driver) -> dict[str, str]:
     return versions
 
 
+def skip(missing: ModuleNotFoundError, packages: str) -> Message:
+    command = f"{sys.executable} -m pip install {packages}"
+    return {"skip": f"{missing.name} is not installed; run: {command}"}
+
+
 class Worker:
     def __init__(self) -> None:
         self.driver: Driver | None = None
@@ -61,8 +67,7 @@ class Worker:
         except ModuleNotFoundError as missing:
             if not message["packages"]:
                 raise
-            command = f"{sys.executable} -m pip install {message['packages']}"
-            return {"skip": f"{missing.name} is not installed; run: {command}"}
+            return skip(missing, message["packages"])
         return {"versions": versions_of(self.driver)}
 
     def answer(self, message: Message) -> Message:
@@ -88,18 +93,23 @@ def describe(error: Exception) -> str:
     return f"{type(error).__name__}: {error} ({os.path.basename(frame.filename)}:{frame.lineno})"
 
 
-def main() -> None:
+def answer_lines(answer: Callable[[Message], Message]) -> None:
+    """Answers each line of standard input with `answer` of it, or its error, until input ends."""
     # Whatever a library prints goes to the log, not into the protocol.
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
+    for line in sys.stdin:
+        try:
+            reply = json.dumps(answer(json.loads(line)))
+        except Exception as error:
+            reply = json.dumps({"error": describe(error)})
+        print(reply, file=replies, flush=True)
+
+
+def main() -> None:
     worker = Worker()
     try:
-        for line in sys.stdin:
-            try:
-                reply = json.dumps(worker.answer(json.loads(line)))
-            except Exception as error:
-                reply = json.dumps({"error": describe(error)})
-            print(reply, file=replies, flush=True)
+        answer_lines(worker.answer)
     finally:
         if worker.driver is not None:
             worker.driver.close()

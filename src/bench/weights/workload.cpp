@@ -6,11 +6,11 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "bench/ceiling.h"
+#include "bench/cluster/launchers.h"
 #include "bench/json.h"
 #include "bench/load_options.h"
 #include "bench/report/figures.h"
 #include "bench/stage.h"
-#include "bench/usage.h"
 #include "bench/weights/digests.h"
 #include "bench/weights/native.h"
 #include "tensor/plan_summary.h"
@@ -51,7 +51,7 @@ class WeightsJob : public Job {
       fail(ErrorKind::kUsage, "{}: holds no tensor data to measure", source_.folder().url());
     }
     // Planning a model that is far too large for this machine would only delay saying so.
-    if (logical_bytes_ <= available_memory()) {
+    if (logical_bytes_ <= memory_for(point)) {
       plan_ = summarize_plan(source_.index(), spec_,
                              {point.ranks(), point.ranks_per_host(), point.params.flag("share")},
                              load_options_from(point.params));
