@@ -34,4 +34,21 @@ std::optional<HostGroup> host_group(const WorkerSetup& setup, const Json& prepar
                    setup.local_rank, setup.local_size};
 }
 
+Json slices_of(const Box& box) {
+  Json slices = Json::array();
+  for (size_t d = 0; d < box.shape.size(); ++d) {
+    slices.push_back({box.origin[d], box.origin[d] + box.shape[d]});
+  }
+  return slices;
+}
+
+Box box_from_slices(const Json& slices) {
+  Box box;
+  for (const Json& range : slices) {
+    box.origin.push_back(range[0]);
+    box.shape.push_back(range[1].get<int64_t>() - box.origin.back());
+  }
+  return box;
+}
+
 }  // namespace headrace::bench

@@ -18,4 +18,8 @@ LoadOptions load_options_from(const Params& params);
 /// worker is alone there or `share` is off.
 std::optional<HostGroup> host_group(const WorkerSetup& setup, const Json& prepare_message);
 
+/// A box as the worker protocol carries it: a [begin, end] pair for each dimension.
+Json slices_of(const Box& box);
+Box box_from_slices(const Json& slices);
+
 }  // namespace headrace::bench

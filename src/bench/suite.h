@@ -13,6 +13,7 @@ namespace headrace::bench {
 
 class Cluster;
 
+inline constexpr int64_t kMaxRanks = 4096;
 inline constexpr size_t kMaxCases = 10'000;
 inline constexpr const char* kDefaultLoaders = "headrace,ceiling";
 

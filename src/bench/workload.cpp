@@ -9,8 +9,6 @@
 namespace headrace::bench {
 namespace {
 
-constexpr int64_t kMaxRanks = 4096;
-
 std::vector<Key> common_keys() {
   using enum KeyType;
   const int processes = job_size();

@@ -26,6 +26,9 @@ struct Loader {
   std::string packages;  ///< What to give pip when the driver cannot be imported.
 };
 
+/// For estimates only.
+inline constexpr uint64_t kTypicalRequestBytes = 8 * kMiB;
+
 /// What a case needs, known before anything is generated, copied or started.
 struct Estimate {
   uint64_t memory_bytes = 0;   ///< For the running arm's data, over all ranks.

@@ -44,20 +44,27 @@ def s3_client(setup: Setup, connections: int) -> Any:
     return session.client("s3", config=config, **s3_arguments(setup))
 
 
+def fsspec_options(setup: Setup) -> dict[str, Any]:
+    """The storage options, as arguments of the fsspec file system for `setup.url`."""
+    scheme = split_url(setup.url)[0]
+    if scheme == "s3":
+        return {
+            "client_kwargs": s3_arguments(setup),
+            "anon": is_set(setup, "anonymous"),
+            "profile": setup.storage_options.get("profile"),
+        }
+    if scheme == "gs":
+        return {
+            "endpoint_url": setup.storage_options.get("endpoint_url"),
+            "token": "anon" if is_set(setup, "anonymous") else setup.storage_options.get("token"),
+        }
+    return {}
+
+
 def filesystem(setup: Setup, **settings: Any) -> Any:
     """A fresh fsspec file system for `setup.url`, so that nothing is cached from an earlier run."""
     import fsspec
 
     scheme = split_url(setup.url)[0]
-    if scheme == "s3":
-        settings.update(
-            client_kwargs=s3_arguments(setup),
-            anon=is_set(setup, "anonymous"),
-            profile=setup.storage_options.get("profile"),
-        )
-    elif scheme == "gs":
-        settings.update(
-            endpoint_url=setup.storage_options.get("endpoint_url"),
-            token="anon" if is_set(setup, "anonymous") else setup.storage_options.get("token"),
-        )
+    settings |= fsspec_options(setup)
     return fsspec.filesystem(scheme or "file", skip_instance_cache=True, **settings)

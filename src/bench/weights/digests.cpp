@@ -3,13 +3,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <set>
 
 #include "base/buffer.h"
 #include "base/digest.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/parallel.h"
+#include "base/text.h"
 #include "bench/json.h"
 
 namespace headrace::bench {
@@ -18,9 +18,10 @@ namespace {
 constexpr int kDigestsVersion = 1;
 /// Each holds one whole tensor.
 constexpr int kMaxThreads = 8;
+constexpr size_t kMaxTensorsNamed = 20;
 
 /// Hashes the rows of `box` from dimension `d` inwards. `first` is the element where they start.
-void hash_box(Bytes tensor, const TensorSharding& layout, const Shape& strides, const Box& box,
+void hash_box(Bytes tensor, const TensorShards& layout, const Shape& strides, const Box& box,
               size_t d, int64_t first, Sha256& hash) {
   first += box.origin[d] * strides[d];
   if (std::equal(box.shape.begin() + d + 1, box.shape.end(), layout.shape.begin() + d + 1)) {
@@ -33,7 +34,7 @@ void hash_box(Bytes tensor, const TensorSharding& layout, const Shape& strides, 
   }
 }
 
-std::string digest_of(Bytes tensor, const TensorSharding& layout, const Box& box) {
+std::string digest_of(Bytes tensor, const TensorShards& layout, const Box& box) {
   if (box.shape == layout.shape || tensor.empty()) return sha256_hex(tensor);
   Sha256 hash;
   hash_box(tensor, layout, row_major_strides(layout.shape), box, 0, 0, hash);
@@ -46,24 +47,35 @@ std::string host_file(const std::string& folder, int host) {
 
 }  // namespace
 
-ShardDigests reference_digests(const WeightsSource& source, const ShardingSpec& spec, int ranks,
-                               Progress& progress, const std::stop_token& stop) {
+ShardDigests take_digests(const std::map<std::string, TensorShards>& tensors,
+                          const std::function<void(const std::string&, MutableBytes)>& read_tensor,
+                          Progress& progress, const std::stop_token& stop) {
   ShardDigests digests;
   std::vector<ShardDigests::value_type*> entries;
-  for (const auto& tensor : spec) entries.push_back(&*digests.try_emplace(tensor.first).first);
+  for (const auto& tensor : tensors) entries.push_back(&*digests.try_emplace(tensor.first).first);
   progress.begin("Taking reference digests", entries.size());
   parallel_for(entries.size(), std::min(available_cores(), kMaxThreads), [&](size_t i) {
     throw_if_stopped(stop);
     auto& [name, by_box] = *entries[i];
-    const TensorSharding& layout = spec.at(name);
+    const TensorShards& layout = tensors.at(name);
     const Buffer tensor(byte_count(layout.dtype, layout.shape));
-    source.read_tensor(name, tensor.bytes());
-    std::set<Box> boxes;
-    for (int rank = 0; rank < ranks; ++rank) boxes.insert(layout.box_of(rank));
-    for (const Box& box : boxes) by_box[format_box(box)] = digest_of(tensor.bytes(), layout, box);
+    read_tensor(name, tensor.bytes());
+    for (const Box& box : layout.boxes)
+      by_box[format_box(box)] = digest_of(tensor.bytes(), layout, box);
     progress.advance(1);
   });
   return digests;
+}
+
+ShardDigests reference_digests(const WeightsSource& source, const ShardingSpec& spec, int ranks,
+                               Progress& progress, const std::stop_token& stop) {
+  std::map<std::string, TensorShards> tensors;
+  for (const auto& [name, layout] : spec) {
+    TensorShards& shards = tensors[name] = {layout.dtype, layout.shape};
+    for (int rank = 0; rank < ranks; ++rank) shards.boxes.insert(layout.box_of(rank));
+  }
+  return take_digests(tensors, std::bind_front(&WeightsSource::read_tensor, &source), progress,
+                      stop);
 }
 
 void capture_digests(const std::string& folder, int host, ShardDigests digests) {
@@ -92,6 +104,13 @@ ShardDigests read_digests(const std::string& folder, int host) {
   } catch (const Json::exception& error) {
     fail(ErrorKind::kInvalidData, "{}: not a file of digests: {}", path, error.what());
   }
+}
+
+std::string name_tensors(std::vector<std::string> names) {
+  const size_t count = names.size();
+  names.resize(std::min(count, kMaxTensorsNamed));
+  return join(names, ", ") +
+         (count > names.size() ? fmt::format(" and {} more", count - names.size()) : "");
 }
 
 }  // namespace headrace::bench

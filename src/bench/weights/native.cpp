@@ -16,11 +16,7 @@ class WeightsWorker : public NativeWorker {
  public:
   explicit WeightsWorker(const WorkerSetup& setup) : setup_(setup) {
     for (const auto& [name, ranges] : setup.message.at("slices").items()) {
-      Box& box = targets_.emplace_back(TensorTarget{name}).box;
-      for (const Json& range : ranges) {
-        box.origin.push_back(range[0]);
-        box.shape.push_back(range[1].get<int64_t>() - box.origin.back());
-      }
+      targets_.push_back({name, box_from_slices(ranges)});
     }
   }
 

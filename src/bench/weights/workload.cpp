@@ -18,17 +18,6 @@
 namespace headrace::bench {
 namespace {
 
-/// For estimates only.
-constexpr uint64_t kTypicalRequestBytes = 8 * kMiB;
-constexpr size_t kMaxTensorsNamed = 20;
-
-std::string name_tensors(std::vector<std::string> names) {
-  const size_t count = names.size();
-  names.resize(std::min(count, kMaxTensorsNamed));
-  return join(names, ", ") +
-         (count > names.size() ? fmt::format(" and {} more", count - names.size()) : "");
-}
-
 class WeightsJob : public Job {
  public:
   WeightsJob(const Case& point, const std::stop_token& stop)
@@ -125,13 +114,7 @@ class WeightsJob : public Job {
   Json worker_setup(const Arm& arm, int rank) const override {
     if (arm.loader == "ceiling") return ceiling_setup(url_, ceiling_task(rank));
     Json slices = Json::object();
-    for (const auto& [name, layout] : spec_) {
-      const Box box = layout.box_of(rank);
-      Json& ranges = slices[name] = Json::array();
-      for (size_t d = 0; d < box.shape.size(); ++d) {
-        ranges.push_back({box.origin[d], box.origin[d] + box.shape[d]});
-      }
-    }
+    for (const auto& [name, layout] : spec_) slices[name] = slices_of(layout.box_of(rank));
     Json files = Json::array();
     for (const ObjectInfo& file : tensor_files()) {
       files.push_back({{"key", file.key}, {"size", file.size}});
