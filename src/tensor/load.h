@@ -3,6 +3,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "tensor/checkpoint.h"
 
@@ -14,6 +15,7 @@ struct TensorTarget {
   Box box;
   std::byte* data = nullptr;  ///< Where the box's first element goes, in the stored dtype.
   Shape strides;              ///< Of the destination, in elements; empty means row-major.
+  bool staged = false;        ///< If so it goes to the `TileSink`, and has no `data` or `strides`.
 };
 
 /// The processes of one host that load together and share their reads.
@@ -21,6 +23,48 @@ struct HostGroup {
   std::string id;  ///< A `random_token` that all members were given, fresh for each load.
   int rank = 0;    ///< Within the group.
   int size = 1;
+  double join_seconds = 60;  ///< How long to wait for the others to call.
+};
+
+/// A part of a staged target, row-major and in the stored dtype.
+struct Tile {
+  size_t target = 0;    ///< Position among the targets.
+  Box box;              ///< Within the stored tensor.
+  uint64_t offset = 0;  ///< In its buffer; a multiple of 64.
+};
+
+/// Lends buffers for targets that cannot take stored bytes as they are, such as those on a GPU or
+/// of another dtype. The buffers on loan fit the memory budget. Calls come one at a time.
+class TileSink {
+ public:
+  virtual ~TileSink() = default;
+
+  /// `size` is the same throughout a load, except for compressed chunks, which arrive whole.
+  virtual std::byte* acquire(uint64_t size) = 0;
+  /// Gives back the buffer that has been on loan longest, filled with `tiles`.
+  virtual void commit(std::span<const Tile> tiles) = 0;
+};
+
+/// The ranks of a job on all its hosts, and the two collectives through which hosts share reads.
+/// Calls come from the thread that loads. After one has thrown, no other is made.
+class Cluster {
+ public:
+  virtual ~Cluster() = default;
+
+  virtual int rank() const = 0;
+  /// Each rank's host, numbered from zero. The ranks of a host form its `HostGroup`, in order.
+  virtual std::vector<int> hosts() const = 0;
+  /// `mine` is equally long on all ranks; `all` receives them in order of rank.
+  virtual void all_gather(Bytes mine, MutableBytes all) = 0;
+  /// Each buffer holds one part for each rank, in order.
+  virtual void all_to_all(Bytes send, const std::vector<uint64_t>& send_sizes, MutableBytes receive,
+                          const std::vector<uint64_t>& receive_sizes) = 0;
+};
+
+/// What a framework lends to a load.
+struct LoadServices {
+  TileSink* tiles = nullptr;   ///< Needed for staged targets.
+  Cluster* cluster = nullptr;  ///< Makes each byte leave the store once for all hosts.
 };
 
 struct LoadOptions {
@@ -44,9 +88,15 @@ struct LoadStats {
 };
 
 /// Fills every target. With a `group` the call is collective, and each byte leaves the store once
-/// for the whole group. Nothing is written to a target after the call returns or throws.
+/// for the whole group; if one member fails, all do. Nothing is written to a target after the call
+/// returns or throws.
 LoadStats load_tensors(const Checkpoint& checkpoint, std::span<const TensorTarget> targets,
                        const LoadOptions& options, const std::optional<HostGroup>& group,
-                       const IoContext& io);
+                       const IoContext& io, const LoadServices& services = {});
+
+/// Takes the place of `load_tensors` on a rank that failed before it could call, so that the others
+/// fail at once with this cause. Gives up quietly if they cannot be reached.
+void abandon_load(std::string_view cause, const std::optional<HostGroup>& group,
+                  const IoContext& io, Cluster* cluster = nullptr);
 
 }  // namespace headrace

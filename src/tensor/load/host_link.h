@@ -1,0 +1,70 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+#include "tensor/load/host_join.h"
+#include "tensor/load/job.h"
+#include "tensor/load/peers.h"
+
+namespace headrace::loading {
+
+/// Messages between the ranks of a host, received on a thread of the link's own. A rank that fails
+/// or dies fails the job of every other.
+class HostLink final : public Peers {
+ public:
+  using Listener = std::function<void(int sender, std::string_view note)>;
+
+  HostLink(const HostGroup& group, uint64_t memory_bytes, Job& job);
+  ~HostLink() override { close(); }
+
+  int rank() const override { return rank_; }
+  std::vector<std::string> all_gather(std::string_view mine) override;
+  void finish() override;
+  void abort(const std::exception_ptr& error) noexcept override;
+
+  std::byte* memory(int rank) const { return peers_[rank].member.memory.get(); }
+  /// Notes wait until there is a listener.
+  void listen(Listener listener);
+  /// Never blocks.
+  void send_note(int rank, std::string_view note) { send(rank, Kind::kNote, note); }
+  /// Once this returns, the listener is not called again.
+  void close();
+
+ private:
+  enum class Kind : uint64_t { kNote, kGathered, kFinished, kFailed };
+  struct Header {
+    Kind kind;
+    uint64_t size;
+  };
+  struct Peer {
+    Member member;
+    std::string inbox;
+    bool closed = false;
+    // Under `outbox_mutex_`.
+    std::string outbox;
+    size_t sent = 0;
+    // Under the job's lock.
+    std::deque<std::string> gathered;
+    bool finished = false;
+  };
+
+  void send(int rank, Kind kind, std::string_view body);
+  void broadcast(Kind kind, std::string_view body);
+  static void flush(Peer& peer);
+  void serve(const std::stop_token& stop);
+  void receive(int rank);
+  void handle(int rank, Kind kind, std::string_view body);
+
+  Job& job_;
+  const int rank_;
+  std::vector<Peer> peers_;
+  std::mutex outbox_mutex_;
+  Listener listener_;  ///< Under the job's lock.
+  FileDescriptor wake_;
+  std::jthread thread_;
+};
+
+}  // namespace headrace::loading

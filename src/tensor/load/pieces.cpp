@@ -1,0 +1,140 @@
+#include "tensor/load/pieces.h"
+
+#include <map>
+
+#include "base/random.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "tensor/footprint.h"
+
+namespace headrace::loading {
+namespace {
+
+void check_target(const TensorTarget& target, const Shape& shape) {
+  const Box& box = target.box;
+  bool inside = box.origin.size() == shape.size() && box.shape.size() == shape.size();
+  for (size_t d = 0; inside && d < shape.size(); ++d) {
+    inside = box.origin[d] >= 0 && box.shape[d] >= 0 && box.shape[d] <= shape[d] - box.origin[d];
+  }
+  if (!inside) {
+    fail(ErrorKind::kUsage, "has shape {}, which holds no box of shape {} at {}",
+         format_shape(shape), format_shape(box.shape), format_shape(box.origin));
+  }
+  if (!target.strides.empty() && target.strides.size() != shape.size()) {
+    fail(ErrorKind::kUsage, "its destination needs one stride for each dimension");
+  }
+}
+
+void cut_target(const TensorIndex& index, const TensorTarget& target, size_t position,
+                std::vector<Piece>& pieces) {
+  const auto found = index.tensors.find(target.name);
+  if (found == index.tensors.end()) fail(ErrorKind::kNotFound, "not in the checkpoint");
+  const TensorInfo& tensor = found->second;
+  check_target(target, tensor.shape);
+  int64_t missing = element_count(target.box.shape);
+  for (const StoredChunk& chunk : tensor.chunks) {
+    std::optional<Box> box = intersect(target.box, chunk.box);
+    if (!box) continue;
+    if (chunk.object >= kMaxObjects || index.objects[chunk.object].size > kMaxObjectBytes) {
+      fail(ErrorKind::kInvalidData, "past the limit of {} files of {} each",
+           format_count(kMaxObjects), format_bytes(kMaxObjectBytes));
+    }
+    missing -= element_count(box->shape);
+    pieces.push_back({position, tensor.dtype, chunk, std::move(*box)});
+  }
+  if (missing != 0) {
+    fail(ErrorKind::kInvalidData, "its stored chunks do not cover {}; did every rank save?",
+         format_box(target.box));
+  }
+}
+
+Address archive_of(const StoredChunk& chunk) { return address_of(chunk.object, chunk.offset); }
+
+struct Archive {
+  StoredChunk chunk;
+  DType dtype;
+  bool mine = true;  ///< Whether this rank reads its header.
+};
+using Archives = std::map<Address, Archive>;
+
+/// Of the ranks that need an archive, the one with the lowest hash reads its header.
+void divide_archives(Archives& archives, Peers& peers) {
+  std::vector<Address> mine;
+  for (const auto& [address, archive] : archives) mine.push_back(address);
+  const std::vector<std::string> all = peers.all_gather(encode<Address>(mine));
+  for (size_t rank = 0; rank < all.size(); ++rank) {
+    for (const Address address : decode<Address>(all[rank])) {
+      const auto found = archives.find(address);
+      if (found != archives.end() && mix(address, rank) < mix(address, peers.rank())) {
+        found->second.mine = false;
+      }
+    }
+  }
+}
+
+/// Each location travels as its archive, its offset, the number of strides, and the strides.
+void exchange_locations(Archives& archives, Peers& peers) {
+  std::vector<uint64_t> words;
+  for (const auto& [address, archive] : archives) {
+    if (!archive.mine) continue;
+    words.insert(words.end(), {address, archive.chunk.offset, archive.chunk.strides.size()});
+    words.insert(words.end(), archive.chunk.strides.begin(), archive.chunk.strides.end());
+  }
+  for (const std::string& message : peers.all_gather(encode<uint64_t>(words))) {
+    words = decode<uint64_t>(message);
+    for (auto word = words.begin(); word != words.end(); word += 3 + word[2]) {
+      const auto found = archives.find(word[0]);
+      if (found == archives.end()) continue;
+      StoredChunk& chunk = found->second.chunk;
+      chunk.offset = word[1];
+      chunk.strides.assign(word + 3, word + 3 + word[2]);
+      chunk.archive_size = 0;
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Piece> cut_into_pieces(const Checkpoint& checkpoint,
+                                   std::span<const TensorTarget> targets) {
+  std::vector<Piece> pieces;
+  for (size_t i = 0; i < targets.size(); ++i) {
+    try {
+      cut_target(checkpoint.index, targets[i], i, pieces);
+    } catch (const Error& error) {
+      fail(error.kind(), "{}: tensor '{}': {}", checkpoint.location.url(),
+           printable(targets[i].name), error.what());
+    }
+  }
+  return pieces;
+}
+
+void locate_pieces(const Checkpoint& checkpoint, std::span<Piece> pieces, Peers* peers,
+                   const IoContext& io) {
+  Archives archives;
+  for (const Piece& piece : pieces) {
+    if (piece.chunk.archive_size == 0) continue;
+    archives.try_emplace(archive_of(piece.chunk), Archive{piece.chunk, piece.dtype});
+  }
+  if (peers != nullptr) divide_archives(archives, *peers);
+
+  std::vector<std::pair<StoredChunk*, DType>> chunks;
+  for (auto& [address, archive] : archives) {
+    if (archive.mine) chunks.emplace_back(&archive.chunk, archive.dtype);
+  }
+  locate_chunks(checkpoint, chunks, io);
+
+  if (peers != nullptr) exchange_locations(archives, *peers);
+  for (Piece& piece : pieces) {
+    if (piece.chunk.archive_size == 0) continue;
+    const StoredChunk& located = archives.at(archive_of(piece.chunk)).chunk;
+    if (located.box.shape != piece.chunk.box.shape ||
+        located.strides.size() != piece.box.shape.size()) {
+      fail(ErrorKind::kInvalidData, "{}: chunks of different shapes are stored in one place",
+           checkpoint.location.url());
+    }
+    piece.chunk = {piece.chunk.box, located.object, located.offset, located.strides};
+  }
+}
+
+}  // namespace headrace::loading

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <functional>
+
+#include "tensor/footprint.h"
+#include "tensor/load.h"
+
+// From the bytes that ranks want to the requests that fetch each of them once. Nothing here does
+// I/O, and no step takes time or memory for each run of a strided region.
+namespace headrace {
+
+/// The `owner` of bytes that several ranks want.
+inline constexpr int64_t kShared = -1;
+
+/// A larger budget does not make the shared memory of a host larger than this.
+inline constexpr uint64_t kMaxRingBytes = 4 * kGiB;
+
+/// Stored bytes and who wants them.
+struct Want {
+  Footprint footprint;
+  int64_t owner = 0;
+
+  Range extent() const { return footprint.extent(); }
+};
+
+/// Bytes to read. Each run of the footprint is cut into requests.
+struct Span {
+  Footprint footprint;
+  int64_t owner = 0;       ///< Who wants all of it, small pieces aside.
+  uint64_t wanted = 0;     ///< The sum of the wants that it serves.
+  uint64_t exchanged = 0;  ///< About how much of that goes to a rank other than the reader.
+};
+
+/// What all ranks of a load agree on before they plan.
+struct LoadShape {
+  StoreCapabilities store;
+  int host_ranks = 1;    ///< The most ranks that share reads on one host.
+  int hosts = 1;         ///< Hosts that share reads with each other.
+  bool staging = false;  ///< Whether any rank has a staged target.
+};
+
+/// `LoadOptions` with every default filled in and the memory budget divided.
+struct ReadPolicy {
+  /// Throws kUsage for an option that is out of range.
+  ReadPolicy(const LoadOptions& options, const LoadShape& shape);
+
+  /// The largest request for a span, in a load that reads `total` bytes.
+  uint64_t read_size(const Span& span, uint64_t total) const;
+
+  LoadOptions options;
+  LoadShape shape;
+  int requests_in_flight = 0;  ///< For each rank.
+  uint64_t max_read = 0;
+  uint64_t ring_bytes = 0;   ///< Each rank's part of its host's shared memory.
+  uint64_t block_bytes = 0;  ///< The unit in which that is handed over.
+  uint64_t staging_bytes = 0;
+  uint64_t round_bytes = 0;  ///< The most that a rank sends to other hosts at once, or receives.
+};
+
+/// Calls its argument with every want, in order of first byte. It may be run twice.
+using WantSource = std::function<void(const std::function<void(const Want&)>&)>;
+
+/// Calls `emit` with disjoint spans that cover the wants, in order. Only wants that overlap or
+/// interleave are joined.
+void unite_wants(const WantSource& wants, const ReadPolicy& policy,
+                 const std::function<void(const Span&)>& emit);
+
+/// As `unite_wants`, but also reads through the gaps that the policy allows.
+void plan_spans(const WantSource& wants, const ReadPolicy& policy,
+                const std::function<void(const Span&)>& emit);
+
+/// Cuts each run of `span` into equal requests of at most `read_size` bytes.
+void for_each_read(const Span& span, uint64_t read_size, const std::function<void(Range)>& visit);
+
+}  // namespace headrace
