@@ -5,13 +5,29 @@
 namespace headrace::cli {
 
 // One file for each.
+void add_bench(Command& program);
+void add_run(Command& program);
+void add_compare(Command& program);
+void add_report(Command& program);
+void add_prepare(Command& program);
 void add_inspect(Command& program);
+void add_plan(Command& program);
 void add_serve(Command& program);
+void add_cache(Command& program);
+void add_workers(Command& program);
 
 /// In the order of the help.
 inline void add_commands(Command& program) {
+  add_bench(program);
+  add_run(program);
+  add_compare(program);
+  add_report(program);
+  add_prepare(program);
   add_inspect(program);
+  add_plan(program);
   add_serve(program);
+  add_cache(program);
+  add_workers(program);
 }
 
 /// Parses the command line and runs the command that it names.

@@ -1,0 +1,42 @@
+#include "bench/weights/prepare.h"
+
+#include "cli/bench_flags.h"
+#include "cli/commands.h"
+
+namespace headrace::cli {
+
+void add_prepare(Command& program) {
+  struct Arguments {
+    std::string source;
+    std::string destination;
+    StorageOptions source_options;
+    StorageOptions destination_options;
+    bench::WeightsPreparation weights;
+    bool overwrite = false;
+  };
+  const auto arguments = std::make_shared<Arguments>();
+  Command command = program.subcommand("prepare", "Generate or copy benchmark data into a store",
+                                       "headrace prepare model:llama3-8b s3://bench/llama3-8b/");
+  command.required("SOURCE", "A URL, a path or a generated fixture", arguments->source);
+  command.required("DEST", "The folder or prefix to fill", arguments->destination);
+  command.option("--layers", "Shrink a generated model to this many layers",
+                 arguments->weights.layers, 1, 10'000);
+  command.option("--sharding-out", "FILE", "Write a sharding spec here",
+                 arguments->weights.sharding_out);
+  command.option("--sharding", "NAME", "For the spec: replicated, fsdp, tp-inner or tp",
+                 arguments->weights.sharding);
+  command.option("--ranks", "For the spec", arguments->weights.ranks, 1, bench::kMaxRanks);
+  command.flag("--overwrite", "Replace files that exist", arguments->overwrite);
+  add_source_options(command, arguments->source_options);
+  command.pairs("--dest-option", "A setting of the destination's store",
+                arguments->destination_options);
+
+  command.action([arguments](const std::stop_token& stop) {
+    bench::prepare_weights(arguments->source, arguments->source_options,
+                           open_location(arguments->destination, arguments->destination_options),
+                           arguments->overwrite, arguments->weights, stop);
+    return kSuccess;
+  });
+}
+
+}  // namespace headrace::cli
