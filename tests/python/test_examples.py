@@ -1,0 +1,74 @@
+"""The examples that start from the benchmark or the Hub, run as their headers say."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import PROGRAM, ROOT
+from safetensors.torch import load_file
+
+import headrace.torch as hrt
+
+EXAMPLES = ROOT / "examples"
+
+
+@pytest.fixture
+def script(tmp_path):
+    def run(name, *args, environment=()):
+        path = f"{Path(PROGRAM).parent}:{os.environ['PATH']}"
+        return subprocess.run(
+            [EXAMPLES / name, *args],
+            cwd=tmp_path,
+            env={**os.environ, "PATH": path, **dict(environment)},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+
+    return run
+
+
+def test_bucket_or_loader_names_the_limit(cli, serve, script):
+    store = serve()
+    cli("prepare", "model:tiny", store.root / store.bucket / "model")
+    done = script(
+        "bucket_or_loader.sh", f"s3://{store.bucket}/model/", environment=store.environment
+    )
+    assert done.returncode == 0, done.stderr
+    assert "at list prices" in done.stderr
+    assert "of ceiling" in done.stdout
+    assert "limit" in done.stdout
+
+
+def test_the_gate_fails_a_slower_loader(script, tmp_path):
+    old = EXAMPLES / "my_loader.py"
+    slower = tmp_path / "slower.py"
+    slower.write_text(
+        "import runpy, time\n"
+        f"fast = runpy.run_path({str(old)!r})['load']\n"
+        "def load(url, slices):\n"
+        "    time.sleep(0.25)\n"
+        "    return fast(url, slices)\n"
+    )
+    done = script("gate_in_ci.sh", old, slower, "model:tiny")
+    assert done.returncode == 1, done.stderr
+    assert "new against old: slower" in done.stdout
+
+
+def test_a_hub_model_gives_the_logits_of_from_pretrained(capsys, monkeypatch):
+    import runpy
+
+    monkeypatch.setattr(sys, "argv", ["load_transformers.py", "distilbert/distilgpt2"])
+    runpy.run_path(str(EXAMPLES / "load_transformers.py"), run_name="__main__")
+    assert "The logits equal" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_a_hub_model_equals_what_safetensors_reads():
+    from huggingface_hub import hf_hub_download
+
+    expected = load_file(hf_hub_download("openai-community/gpt2", "model.safetensors"))
+    torch.testing.assert_close(hrt.load("hf://openai-community/gpt2"), expected, rtol=0, atol=0)
