@@ -17,5 +17,6 @@ void run_interruptibly(const std::function<void(std::stop_token)>& work);
 void bind_errors(nb::module_& module);
 void bind_checkpoint(nb::module_& module);
 void bind_values(nb::module_& module);
+void bind_save(nb::module_& module);
 
 }  // namespace headrace::python

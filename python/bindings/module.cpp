@@ -7,4 +7,5 @@ NB_MODULE(_core, module) {
   bind_errors(module);
   bind_checkpoint(module);
   bind_values(module);
+  bind_save(module);
 }

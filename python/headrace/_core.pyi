@@ -1,6 +1,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+
 def version() -> str: ...
 
 class TensorInfo:
@@ -8,12 +9,14 @@ class TensorInfo:
 
     @property
     def shape(self) -> tuple[int, ...]: ...
+
     @property
     def dtype(self) -> str:
         """The name that torch and JAX use, such as 'bfloat16'."""
 
     @property
     def nbytes(self) -> int: ...
+
     @property
     def chunks(self) -> list[tuple[tuple[int, ...], tuple[int, ...]]]:
         """The origin and shape of each stored piece."""
@@ -25,6 +28,7 @@ class Checkpoint:
 
     @property
     def url(self) -> str: ...
+
     @property
     def format(self) -> str:
         """'safetensors', 'dcp' or 'pt'."""
@@ -48,8 +52,31 @@ class Checkpoint:
     def __repr__(self) -> str: ...
 
 def open_checkpoint(url: str, storage_options: Mapping[str, str]) -> Checkpoint: ...
-def read_values(
-    checkpoint: Checkpoint, names: Sequence[str], skip_unknown: bool, make_tensor: Callable
-) -> dict[str, Any]: ...
+
+def read_values(checkpoint: Checkpoint, names: Sequence[str], skip_unknown: bool, make_tensor: Callable) -> dict[str, Any]: ...
+
 def read_value_archives(checkpoint: Checkpoint, names: Sequence[str]) -> list[bytes]: ...
+
 def nest(checkpoint: Checkpoint, leaves: dict) -> object: ...
+
+class Sources:
+    """Row-major tensors to save. Address 0 means staged."""
+
+    def __init__(self) -> None: ...
+
+    def add(self, name: str, dtype: str, shape: Sequence[int], address: int) -> None: ...
+
+    def stage_through(self, fill: Callable, address: int, size: int) -> None: ...
+
+class Destination:
+    def __init__(self, url: str, storage_options: Mapping[str, str], overwrite: bool, sync: bool) -> None: ...
+
+    def check_dcp(self) -> None: ...
+
+    def write_dcp(self, rank: int, archives: Sequence[bytes], sources: Sources) -> tuple[str, list[tuple[int, int]], list[tuple[int, int]]]: ...
+
+    def publish_dcp(self, metadata: bytes, files: Sequence[str]) -> list[str]: ...
+
+    def save_pickle(self, pickle: bytes, storages: Sources) -> None: ...
+
+    def save_safetensors(self, sources: Sources, metadata: Mapping[str, str]) -> None: ...

@@ -56,6 +56,11 @@ struct SaveOptions {
 void save_checkpoint(const Location& location, Format format, const State& state,
                      const SaveOptions& options, const IoContext& io);
 
+/// Saves a torch.save file around a finished `pickle`, which names `storages` by their positions.
+void save_torch_pickle(const Location& location, std::string_view pickle,
+                       std::span<const TensorSource> storages, const Staging& staging,
+                       const SaveOptions& options, const IoContext& io);
+
 // Several ranks save one DCP checkpoint in three steps.
 
 /// One rank, first: throws if `folder` holds a checkpoint that this save may not replace.

@@ -70,6 +70,8 @@ std::optional<std::string> missing_shard(const std::vector<std::string>& names) 
   return std::nullopt;
 }
 
+}  // namespace
+
 std::string some_of(std::vector<std::string> names) {
   constexpr size_t kShown = 5;
   if (names.size() > kShown) {
@@ -79,12 +81,12 @@ std::string some_of(std::vector<std::string> names) {
   return join(names, ", ");
 }
 
-}  // namespace
-
-bool has_checkpoint_suffix(std::string_view name) {
+std::optional<Format> format_of_file_name(std::string_view name) {
   const std::string lower = lowercase(name);
-  return lower.ends_with(kSafetensorsSuffix) ||
-         std::ranges::any_of(kTorchSuffixes, [&](auto suffix) { return lower.ends_with(suffix); });
+  const auto ends_with = [&](std::string_view suffix) { return lower.ends_with(suffix); };
+  if (ends_with(kSafetensorsSuffix)) return Format::kSafetensors;
+  if (std::ranges::any_of(kTorchSuffixes, ends_with)) return Format::kTorchSave;
+  return std::nullopt;
 }
 
 void check_relative_path(std::string_view name) {
@@ -144,11 +146,16 @@ std::vector<std::string> Folder::names_ending(std::string_view suffix) const {
   return names;
 }
 
-std::vector<std::string> Folder::entry_points() const {
+std::optional<std::string> Folder::well_known_entry_point() const {
   const std::vector<std::string>& known = well_known_names();
   const auto best = std::ranges::find_if(known, [&](auto& name) { return files_.contains(name); });
+  return best == known.end() ? std::nullopt : std::optional(*best);
+}
+
+std::vector<std::string> Folder::entry_points() const {
+  const std::optional<std::string> best = well_known_entry_point();
   std::vector<std::string> names = names_ending(kSafetensorsSuffix);
-  if (best != known.end() && (!best->starts_with(kTorchSaveName) || names.empty())) return {*best};
+  if (best && (!best->starts_with(kTorchSaveName) || names.empty())) return {*best};
 
   std::vector<std::string> indexes =
       names_ending(std::string(kSafetensorsSuffix).append(kIndexSuffix));

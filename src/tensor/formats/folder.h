@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "store/store.h"
+#include "tensor/checkpoint.h"
 
 namespace headrace {
 
@@ -16,8 +16,14 @@ inline constexpr std::string_view kIndexSuffix = ".index.json";
 inline constexpr std::string_view kSafetensorsName = "model.safetensors";
 inline constexpr std::string_view kTorchSaveName = "pytorch_model.bin";
 
-/// Whether `name` ends as the name of a safetensors or torch.save file usually does.
-bool has_checkpoint_suffix(std::string_view name);
+/// The format whose files usually end as `name` does, if any.
+std::optional<Format> format_of_file_name(std::string_view name);
+inline bool has_checkpoint_suffix(std::string_view name) {
+  return format_of_file_name(name).has_value();
+}
+
+/// The first few, for a message.
+std::string some_of(std::vector<std::string> names);
 
 /// Throws kInvalidData unless `name` is a relative path that stays inside its folder.
 void check_relative_path(std::string_view name);
@@ -34,6 +40,9 @@ class Folder {
   /// The names that opening starts from: DCP metadata, an index of shards, or the checkpoint's
   /// files themselves. Empty if the folder holds no checkpoint.
   std::vector<std::string> entry_points() const;
+
+  /// The most preferred of the names that only a checkpoint goes by, such as `kDcpMetadataName`.
+  std::optional<std::string> well_known_entry_point() const;
 
   /// The shards that the index called `index_name` most likely names, going by their names alone.
   std::vector<std::string> likely_shards(std::string_view index_name) const;

@@ -87,9 +87,9 @@ Value inline_tensor(std::string_view type, DType dtype, const Shape& shape, std:
 /// Unset unless the dtype is a little-endian number and the bytes fit the shape.
 std::optional<Value> numpy_value(std::string_view type, Node dtype_node, const Shape& shape,
                                  Node data) {
-  if (!dtype_node.is_call_of("numpy.dtype") || dtype_node.state()[1].text() == ">") {
-    return std::nullopt;
-  }
+  if (!dtype_node.is_call_of("numpy.dtype")) return std::nullopt;
+  const Node state = dtype_node.state();  // (version, byte order, ...)
+  if (state.kind() != Kind::kNone && state[1].text() == ">") return std::nullopt;
   const std::optional<DType> dtype = dtype_from_numpy_code(dtype_node.arguments()[0].text());
   std::optional<std::string> bytes = bytes_in(data);
   if (!dtype || !bytes || bytes->size() != byte_count(*dtype, shape)) return std::nullopt;

@@ -1,6 +1,7 @@
 #include "tensor/formats/structure.h"
 
 #include <map>
+#include <set>
 
 #include "base/digest.h"
 #include "base/error.h"
@@ -131,6 +132,17 @@ NamedPaths paths_of(const Value& structure) {
   Path path;
   collect_paths(structure, path, paths);
   return paths;
+}
+
+void check_same_names(const NamedPaths& places, const NamedPaths& saved) {
+  std::set<std::string_view> unplaced;
+  for (const auto& [name, path] : saved) unplaced.insert(name);
+  for (const auto& [name, path] : places) {
+    if (unplaced.erase(name) == 0) fail(ErrorKind::kUsage, "nothing is saved for '{}'", name);
+  }
+  if (!unplaced.empty()) {
+    fail(ErrorKind::kUsage, "'{}' has no place in the structure", *unplaced.begin());
+  }
 }
 
 Value structure_of(const NamedPaths& paths) {

@@ -30,6 +30,9 @@ std::string key_text(const Value& key);
 
 NamedPaths paths_of(const Value& structure);
 
+/// Throws kUsage unless a structure's places and the things saved have the same names.
+void check_same_names(const NamedPaths& places, const NamedPaths& saved);
+
 /// The inverse of `paths_of`. A list position that no path names holds None.
 Value structure_of(const NamedPaths& paths);
 

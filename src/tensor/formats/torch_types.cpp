@@ -14,8 +14,6 @@ using Node = Pickle::Node;
 
 constexpr std::string_view kTorchPrefix = "torch.";
 constexpr std::string_view kPackedF4 = "torch.float4_e2m1fn_x2";
-constexpr std::string_view kRebuildTyped = "torch._utils._rebuild_tensor_v2";
-constexpr std::string_view kRebuildUntyped = "torch._utils._rebuild_tensor_v3";
 constexpr std::string_view kRebuildSubclass = "torch._tensor._rebuild_from_type_v2";
 
 struct NamedType {

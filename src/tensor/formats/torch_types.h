@@ -10,6 +10,8 @@
 // How torch's tensors and dtypes appear in a pickle.
 namespace headrace {
 
+inline constexpr std::string_view kRebuildTyped = "torch._utils._rebuild_tensor_v2";
+inline constexpr std::string_view kRebuildUntyped = "torch._utils._rebuild_tensor_v3";
 inline constexpr std::string_view kUntypedStorage = "torch.storage.UntypedStorage";
 
 /// A dtype's name in a pickle, such as "torch.bfloat16". Throws kUsage if torch lacks it.

@@ -1,0 +1,146 @@
+#include "tensor/save.h"
+
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "base/error.h"
+#include "bindings.h"
+#include "tensor/formats/dcp_writer.h"
+#include "tensor/formats/torch_types.h"
+
+namespace headrace::python {
+namespace {
+
+using namespace nb::literals;
+
+/// Tensors as Python describes them, in torch's terms. Python keeps their memory alive.
+struct Sources {
+  std::vector<TensorSource> tensors;
+  Staging staging;
+
+  void add(const std::string& name, const std::string& torch_dtype, const Shape& torch_shape,
+           uintptr_t address) {
+    const std::optional<DType> dtype = dtype_from_torch_name(torch_dtype);
+    if (!dtype || (dtype == DType::kF4 && torch_shape.empty())) {
+      fail(ErrorKind::kUsage, "tensor '{}' of {} {} cannot be saved in this format", name,
+           torch_dtype, format_shape(torch_shape));
+    }
+    const Shape shape = from_torch_counts(*dtype, torch_shape);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    tensors.push_back(
+        {name, *dtype, shape, Box::whole(shape), reinterpret_cast<std::byte*>(address)});
+    dtypes_[name] = *dtype;
+  }
+
+  void stage_through(const nb::callable& fill, uintptr_t address, size_t size) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    staging.memory = {reinterpret_cast<std::byte*>(address), size};
+    staging.fill = [this, fill](std::span<const TensorTarget> targets) {
+      const nb::gil_scoped_acquire acquire;
+      nb::list pieces;
+      for (const TensorTarget& target : targets) {
+        const DType dtype = dtypes_.at(target.name);
+        const nb::object memory =
+            nb::steal(PyMemoryView_FromMemory(reinterpret_cast<char*>(target.data),
+                                              byte_count(dtype, target.box.shape), PyBUF_WRITE));
+        pieces.append(nb::make_tuple(target.name, to_torch_counts(dtype, target.box.origin),
+                                     to_torch_counts(dtype, target.box.shape), memory));
+      }
+      fill(pieces);
+    };
+  }
+
+ private:
+  std::map<std::string, DType> dtypes_;
+};
+
+std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+using Extents = std::vector<std::pair<uint64_t, uint64_t>>;
+
+Extents pairs_of(const std::vector<Extent>& extents) {
+  Extents pairs;
+  for (const auto& [offset, length] : extents) pairs.emplace_back(offset, length);
+  return pairs;
+}
+
+/// Where and how to save.
+class Destination {
+ public:
+  Destination(const std::string& url, const StorageOptions& storage_options, bool overwrite,
+              bool sync)
+      : location_(open_location(url, storage_options)),
+        options_{.overwrite = overwrite, .sync = sync} {}
+
+  void check_dcp() const {
+    run([&](const IoContext& io) { check_dcp_destination(location_, options_, io); });
+  }
+
+  std::tuple<std::string, Extents, Extents> write_dcp(int rank,
+                                                      const std::vector<nb::bytes>& archives,
+                                                      const Sources& sources) const {
+    std::vector<std::string_view> views;
+    views.reserve(archives.size());
+    for (const nb::bytes& archive : archives) views.push_back(view_of(archive));
+    DcpDataFile file;
+    run([&](const IoContext& io) {
+      file = write_dcp_data(location_, rank, views, sources.tensors, sources.staging, options_, io);
+    });
+    return {file.name, pairs_of(file.archives), pairs_of(file.tensors)};
+  }
+
+  std::vector<std::string> publish(const nb::bytes& metadata,
+                                   const std::vector<std::string>& files) const {
+    const std::string_view bytes = view_of(metadata);
+    std::vector<std::string> remaining;
+    run([&](const IoContext& io) {
+      remaining = publish_dcp(location_, bytes, files, options_, io);
+    });
+    return remaining;
+  }
+
+  void save_pickle(const nb::bytes& pickle, const Sources& storages) const {
+    const std::string_view bytes = view_of(pickle);
+    run([&](const IoContext& io) {
+      save_torch_pickle(location_, bytes, storages.tensors, storages.staging, options_, io);
+    });
+  }
+
+  void save_safetensors(const Sources& sources,
+                        const std::map<std::string, std::string>& metadata) const {
+    const State state{.tensors = sources.tensors, .metadata = metadata, .staging = sources.staging};
+    run([&](const IoContext& io) {
+      save_checkpoint(location_, Format::kSafetensors, state, options_, io);
+    });
+  }
+
+ private:
+  static void run(const std::function<void(const IoContext&)>& work) {
+    run_interruptibly([&](std::stop_token stop) { work({std::move(stop)}); });
+  }
+
+  Location location_;
+  SaveOptions options_;
+};
+
+}  // namespace
+
+void bind_save(nb::module_& module) {
+  nb::class_<Sources>(module, "Sources", "Row-major tensors to save. Address 0 means staged.")
+      .def(nb::init())
+      .def("add", &Sources::add, "name"_a, "dtype"_a, "shape"_a, "address"_a)
+      .def("stage_through", &Sources::stage_through, "fill"_a, "address"_a, "size"_a);
+  nb::class_<Destination>(module, "Destination")
+      .def(nb::init<const std::string&, const StorageOptions&, bool, bool>(), "url"_a,
+           "storage_options"_a, "overwrite"_a, "sync"_a)
+      .def("check_dcp", &Destination::check_dcp)
+      .def("write_dcp", &Destination::write_dcp, "rank"_a, "archives"_a, "sources"_a)
+      .def("publish_dcp", &Destination::publish, "metadata"_a, "files"_a)
+      .def("save_pickle", &Destination::save_pickle, "pickle"_a, "storages"_a)
+      .def("save_safetensors", &Destination::save_safetensors, "sources"_a, "metadata"_a);
+}
+
+}  // namespace headrace::python

@@ -1,0 +1,91 @@
+"""Saving one torch.save or safetensors file."""
+
+import io
+import os
+import pickle
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from headrace import _core
+from headrace._errors import UsageError
+from headrace._open import StorageOptions, Url, text_options
+from headrace.torch._sources import DEFAULT_MEMORY_BUDGET, is_dense, sources_of
+
+
+class _StoragePickler(pickle.Pickler):
+    """Pickles as torch.save does, and collects the storages instead of copying them."""
+
+    def __init__(self, stream: io.BytesIO) -> None:
+        super().__init__(stream, protocol=2)
+        self.storages: dict[str, torch.Tensor] = {}
+        self._keys: dict[tuple[int, type], str] = {}
+
+    def persistent_id(self, obj: Any) -> object:
+        if isinstance(obj, torch.storage.TypedStorage):
+            storage, count = obj._untyped_storage, obj._size()
+            kind = getattr(torch, obj._pickle_storage_type())
+        elif isinstance(obj, torch.UntypedStorage):
+            storage, count, kind = obj, obj.nbytes(), torch.UntypedStorage
+        else:
+            return None
+        if storage.device.type == "meta":
+            raise UsageError("a tensor on the meta device has no values to save")
+        key = self._keys.setdefault((storage._cdata, kind), str(len(self._keys)))
+        if key not in self.storages:
+            empty = torch.empty(0, dtype=torch.uint8, device=storage.device)
+            self.storages[key] = empty.set_(storage)
+        return ("storage", kind, key, torch.serialization.location_tag(storage), count)
+
+
+def _check_flat(url: str, obj: object) -> Mapping[str, torch.Tensor]:
+    remedy = "safetensors holds only dense tensors by name, so use format='pt'"
+    if not isinstance(obj, Mapping):
+        raise UsageError(f"{url}: got a {type(obj).__name__}; {remedy}")
+    for name, value in obj.items():
+        if not isinstance(name, str) or not is_dense(value):
+            raise UsageError(f"{url}: got {name!r}: {type(value).__name__}; {remedy}")
+    return obj
+
+
+def save(
+    obj: object,
+    url: Url,
+    *,
+    format: str | None = None,
+    overwrite: bool = False,
+    metadata: Mapping[str, str] | None = None,
+    storage_options: StorageOptions | None = None,
+    memory_budget: int = DEFAULT_MEMORY_BUDGET,
+    sync: bool = True,
+) -> None:
+    """Saves `obj` as one file, straight from its tensors. The file is complete or invisible.
+
+    `format` is "pt", which takes whatever torch.save does, or "safetensors", which takes a flat
+    dict of tensors and optional `metadata`. By default the end of `url` decides. The other
+    arguments are as for `Writer`.
+    """
+    url = os.fspath(url)
+    by_name = "safetensors" if url.lower().endswith(".safetensors") else "pt"
+    format = by_name if format is None else format.strip().lower()
+    destination = _core.Destination(url, text_options(storage_options), overwrite, sync)
+    if format == "safetensors":
+        metadata = dict(metadata or {})
+        if not all(isinstance(text, str) for pair in metadata.items() for text in pair):
+            raise UsageError(f"{url}: metadata must map strings to strings")
+        with sources_of(_check_flat(url, obj), memory_budget) as sources:
+            destination.save_safetensors(sources, metadata)
+    elif format != "pt":
+        raise UsageError(
+            f"{url}: format is 'pt' or 'safetensors', not {format!r}; for DCP, give a Writer to "
+            "dcp.save"
+        )
+    elif metadata:
+        raise UsageError(f"{url}: only safetensors has metadata; put it in the object instead")
+    else:
+        stream = io.BytesIO()
+        pickler = _StoragePickler(stream)
+        pickler.dump(obj)
+        with sources_of(pickler.storages, memory_budget) as sources:
+            destination.save_pickle(stream.getvalue(), sources)

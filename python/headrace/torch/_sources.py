@@ -1,0 +1,67 @@
+"""Hands tensors to the writers of the core."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TypeGuard
+
+import torch
+
+from headrace import _core
+from headrace._errors import UsageError
+
+Piece = tuple[str, list[int], list[int], memoryview]
+
+DEFAULT_MEMORY_BUDGET = 128 << 20
+# The core cuts the staging memory into this many blocks.
+_BLOCKS = 8
+
+
+def is_dense(tensor: object) -> TypeGuard[torch.Tensor]:
+    """Whether its elements are all there is to save."""
+    return (
+        isinstance(tensor, torch.Tensor)
+        and type(tensor) in (torch.Tensor, torch.nn.Parameter)
+        and tensor.layout == torch.strided
+        and not (tensor.is_quantized or tensor.is_nested or tensor.is_meta)
+    )
+
+
+def _can_send_in_place(tensor: torch.Tensor) -> bool:
+    return tensor.is_cpu and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+
+
+def _wait_for(devices: set[torch.device]) -> None:
+    for device in devices:
+        torch.cuda.current_stream(device).synchronize()
+
+
+@contextmanager
+def sources_of(tensors: Mapping[str, torch.Tensor], memory_budget: int) -> Iterator[_core.Sources]:
+    """Tensors on a device, or not contiguous, go through a ring of at most `memory_budget`."""
+    if memory_budget < 1:
+        raise UsageError(f"memory_budget is a positive number of bytes, not {memory_budget}")
+    sources = _core.Sources()
+    staged = {}
+    for name, tensor in tensors.items():
+        in_place = _can_send_in_place(tensor)
+        sources.add(name, str(tensor.dtype), tensor.shape, tensor.data_ptr() if in_place else 0)
+        if not in_place:
+            # Not every one-byte dtype has a copy kernel.
+            is_byte = tensor.itemsize == 1 and not tensor.is_neg()
+            staged[name] = tensor.detach().view(torch.uint8) if is_byte else tensor.detach()
+    gpus = {tensor.device for tensor in staged.values() if tensor.is_cuda}
+
+    def fill(pieces: list[Piece]) -> None:
+        for name, origin, shape, memory in pieces:
+            part = staged[name][tuple(slice(o, o + n) for o, n in zip(origin, shape, strict=True))]
+            target = torch.frombuffer(memory, dtype=part.dtype).view(shape)
+            target.copy_(part, non_blocking=part.is_cuda)
+        _wait_for(gpus)
+
+    if staged:
+        # `fill` runs on another thread, whose streams would not wait for the caller's.
+        _wait_for(gpus)
+        size = min(memory_budget, _BLOCKS * sum(tensor.nbytes + 1024 for tensor in staged.values()))
+        ring = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=bool(gpus))
+        sources.stage_through(fill, ring.data_ptr(), size)
+    yield sources

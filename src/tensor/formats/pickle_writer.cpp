@@ -1,0 +1,254 @@
+#include "tensor/formats/pickle_writer.h"
+
+#include <bit>
+#include <utility>
+
+#include "base/error.h"
+#include "tensor/formats/limits.h"
+#include "tensor/formats/little_endian.h"
+#include "tensor/formats/plain_values.h"
+#include "tensor/formats/torch_types.h"
+
+namespace headrace {
+
+using Kind = Value::Kind;
+
+PickleWriter::PickleWriter() {
+  put(Opcode::kProto);
+  bytes_ += '\x02';
+}
+
+void PickleWriter::integer(int64_t value) {
+  if (std::in_range<uint8_t>(value)) {
+    put(Opcode::kBinInt1);
+    append_little_endian<uint8_t>(bytes_, value);
+  } else if (std::in_range<int32_t>(value)) {
+    put(Opcode::kBinInt);
+    append_little_endian<int32_t>(bytes_, value);
+  } else {
+    long_integer(text_of(std::as_bytes(std::span(&value, 1))));
+  }
+}
+
+void PickleWriter::long_integer(std::string_view digits) {
+  if (std::in_range<uint8_t>(digits.size())) {
+    put(Opcode::kLong1);
+    append_little_endian<uint8_t>(bytes_, digits.size());
+  } else {
+    put(Opcode::kLong4);
+    append_little_endian<uint32_t>(bytes_, digits.size());
+  }
+  bytes_ += digits;
+}
+
+void PickleWriter::string(std::string_view text) {
+  put(Opcode::kBinUnicode);
+  append_little_endian<uint32_t>(bytes_, text.size());
+  bytes_ += text;
+}
+
+void PickleWriter::once(std::string key, const Body& write) {
+  const auto [entry, added] = memo_.emplace(std::move(key), memo_.size());
+  if (added) write();
+  if (std::in_range<uint8_t>(entry->second)) {
+    put(added ? Opcode::kBinPut : Opcode::kBinGet);
+    append_little_endian<uint8_t>(bytes_, entry->second);
+  } else {
+    put(added ? Opcode::kLongBinPut : Opcode::kLongBinGet);
+    append_little_endian<uint32_t>(bytes_, entry->second);
+  }
+}
+
+void PickleWriter::repeated_string(std::string_view text) {
+  once(fmt::format("string {}", text), [&] { string(text); });
+}
+
+void PickleWriter::global(std::string_view name) {
+  once(fmt::format("global {}", name), [&] {
+    const size_t dot = name.rfind('.');
+    put(Opcode::kGlobal);
+    bytes_ += fmt::format("{}\n{}\n", name.substr(0, dot), name.substr(dot + 1));
+  });
+}
+
+void PickleWriter::marked(const Body& items, Opcode closing) {
+  put(Opcode::kMark);
+  items();
+  put(closing);
+}
+
+void PickleWriter::tuple(const Body& items) { marked(items, Opcode::kTuple); }
+
+void PickleWriter::list(const Body& items) {
+  put(Opcode::kEmptyList);
+  marked(items, Opcode::kAppends);
+}
+
+void PickleWriter::dict(const Body& keys_and_values) {
+  put(Opcode::kEmptyDict);
+  marked(keys_and_values, Opcode::kSetItems);
+}
+
+void PickleWriter::integers(const Shape& numbers) {
+  tuple([&] {
+    for (const int64_t number : numbers) integer(number);
+  });
+}
+
+void PickleWriter::call(std::string_view callable, const Body& arguments) {
+  global(callable);
+  tuple(arguments);
+  put(Opcode::kReduce);
+}
+
+void PickleWriter::instance(std::string_view class_name, const Body& state) {
+  global(class_name);
+  put(Opcode::kEmptyTuple);
+  put(Opcode::kNewObj);
+  state();
+  put(Opcode::kBuild);
+}
+
+void PickleWriter::byte_string(std::string_view bytes) {
+  // Protocol 2 has no bytes, so they go as the string whose Latin-1 encoding they are.
+  std::string text;
+  for (const char unit : bytes) {
+    const auto byte = static_cast<uint8_t>(unit);
+    if (byte >= 0x80) text += static_cast<char>(0xc0 | byte >> 6);
+    text += static_cast<char>(byte >= 0x80 ? 0x80 | (byte & 0x3f) : byte);
+  }
+  call("_codecs.encode", [&] {
+    string(text);
+    repeated_string("latin1");
+  });
+}
+
+void PickleWriter::tensor(const TensorSource& source) {
+  const std::string dtype_name = torch_name_of(source.dtype);
+  const Shape shape = to_torch_counts(source.dtype, source.box.shape);
+  const std::string_view storage_class = storage_class_of(source.dtype);
+  const bool typed = storage_class != kUntypedStorage;
+  call(typed ? kRebuildTyped : kRebuildUntyped, [&] {
+    tuple([&] {
+      repeated_string("storage");
+      global(storage_class);
+      string(std::to_string(storages_.size()));
+      repeated_string("cpu");
+      integer(typed ? element_count(shape) : byte_count(source.dtype, source.box.shape));
+    });
+    put(Opcode::kBinPersId);
+    integer(0);
+    integers(shape);
+    integers(row_major_strides(shape));
+    boolean(false);  // requires_grad
+    call("collections.OrderedDict", [] {});
+    if (!typed) global(dtype_name);
+  });
+  storages_.push_back(source);
+}
+
+void PickleWriter::inline_tensor(const Value& value) {
+  TensorSource source{.dtype = dtype_from_name(value.items.at(0).text).value_or(DType::kU8)};
+  for (const Value& size : value.items.at(1).items) source.shape.push_back(size.integer);
+  const std::string& elements = value.items.at(2).text;
+  if (value.text.empty()) {
+    source.box = Box::whole(source.shape);
+    source.data = bytes_of(elements).data();
+    tensor(source);
+    return;
+  }
+  const auto write_dtype = [&] {
+    call("numpy.dtype", [&] { string(numpy_code_of(source.dtype)); });
+  };
+  if (value.text == kNumpyScalar) {
+    call("numpy._core.multiarray.scalar", [&] {
+      write_dtype();
+      byte_string(elements);
+    });
+    return;
+  }
+  call("numpy._core.multiarray._reconstruct", [&] {
+    global(kNumpyArray);
+    integers({0});
+    byte_string("b");
+  });
+  tuple([&] {
+    integer(1);
+    integers(source.shape);
+    write_dtype();
+    boolean(false);  // Not column-major.
+    byte_string(elements);
+  });
+  put(Opcode::kBuild);
+}
+
+void PickleWriter::mapping(const Value& mapping, const LeafWriter& write_leaf) {
+  const auto items = [&] {
+    for (const Value& item : mapping.items) value(item, write_leaf);
+  };
+  if (mapping.text.empty()) {
+    dict(items);
+  } else if (mapping.text == "collections.Counter") {
+    call(mapping.text, [&] { dict(items); });
+  } else {
+    call(mapping.text, [] {});
+    marked(items, Opcode::kSetItems);
+    for (const Value& attributes : mapping.attributes) {
+      if (find_unknown_class(attributes)) continue;
+      value(attributes);
+      put(Opcode::kBuild);
+    }
+  }
+}
+
+void PickleWriter::value(const Value& value, const LeafWriter& write_leaf) {
+  const auto items = [&] {
+    for (const Value& item : value.items) this->value(item, write_leaf);
+  };
+  switch (value.kind) {
+    case Kind::kNone:
+      return none();
+    case Kind::kBool:
+      return boolean(value.integer != 0);
+    case Kind::kInt:
+      return integer(value.integer);
+    case Kind::kBigInt:
+      return long_integer(value.text);
+    case Kind::kFloat:
+      put(Opcode::kBinFloat);
+      return append_little_endian<uint64_t>(bytes_,
+                                            __builtin_bswap64(std::bit_cast<uint64_t>(value.real)));
+    case Kind::kString:
+      return string(value.text);
+    case Kind::kBytes:
+      return byte_string(value.text);
+    case Kind::kList:
+      return list(items);
+    case Kind::kTuple:
+      return tuple(items);
+    case Kind::kDict:
+      return mapping(value, write_leaf);
+    case Kind::kConstant:
+      return global(value.text);
+    case Kind::kCall:
+      return call(value.text, items);
+    case Kind::kInlineTensor:
+      return inline_tensor(value);
+    case Kind::kLeaf:
+      return write_leaf(value.text);
+    case Kind::kUnknown:
+      fail(ErrorKind::kUsage, "a {} cannot be written without running its code", value.text);
+  }
+}
+
+const std::string& PickleWriter::finish() {
+  put(Opcode::kStop);
+  if (bytes_.size() > limits::kPickleBytes) {
+    fail(ErrorKind::kUsage,
+         "the pickle would be past the limit of {} MiB; keep bulk data in tensors",
+         limits::kPickleBytes / kMiB);
+  }
+  return bytes_;
+}
+
+}  // namespace headrace
