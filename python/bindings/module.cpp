@@ -5,6 +5,7 @@ NB_MODULE(_core, module) {
   using namespace headrace::python;
   module.def("version", &headrace::version);
   bind_errors(module);
+  bind_image(module);
   bind_checkpoint(module);
   bind_values(module);
   bind_save(module);

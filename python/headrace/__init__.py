@@ -12,20 +12,31 @@ from headrace._errors import (
     UnavailableError,
     UsageError,
 )
+from headrace._images.dataset import ImageDataset, fetch, list_images
+from headrace._images.loader import Batch, ImageLoader
+from headrace._images.transforms import EvalTransform, TrainTransform, decode
 from headrace._open import open
 
 __version__ = _core.version()
 
 __all__ = [
+    "Batch",
     "ChangedError",
     "Checkpoint",
     "Error",
+    "EvalTransform",
+    "ImageDataset",
+    "ImageLoader",
     "InvalidDataError",
     "MissingExtraError",
     "NotFoundError",
     "PermissionDeniedError",
     "TensorInfo",
+    "TrainTransform",
     "UnavailableError",
     "UsageError",
+    "decode",
+    "fetch",
+    "list_images",
     "open",
 ]

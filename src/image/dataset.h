@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -37,29 +36,26 @@ class Dataset {
   virtual std::string manifest() const = 0;
 
  protected:
-  Dataset(Labels labels, uint64_t content_hash);
+  Dataset(Labels&& labels, uint64_t content_hash);
 
  private:
   Labels labels_;
   uint64_t fingerprint_;
 };
 
-/// One file of a sharded dataset.
-struct Shard {
-  Location location;
-  uint64_t size = 0;
-  std::string version;
-};
+class ParquetReader;
 
 struct SourceOptions {
   StorageOptions storage_options;
   /// Keeps only the first samples. The classes are still those of the whole source.
   std::optional<uint64_t> limit;
-  /// Columns of a table; if empty, they are found by their usual names.
+  /// Columns of a table; if empty, they are found by their usual names. A table without labels
+  /// has the `label_column` "none".
   std::string url_column;
+  std::string image_column;
   std::string label_column;
-  /// Reads Parquet, which the Python package does through pyarrow.
-  std::function<std::shared_ptr<const Dataset>(std::vector<Shard>)> open_parquet;
+  /// Needed for Parquet; the Python package has one.
+  std::shared_ptr<ParquetReader> parquet;
 };
 
 /// Lists `source`, which is one of:
@@ -69,6 +65,12 @@ struct SourceOptions {
 /// - a manifest.
 std::shared_ptr<const Dataset> open_dataset(std::string_view source, const SourceOptions& options,
                                             const IoContext& io);
+
+/// A dataset of these WebDataset shards, or of these Parquet files, in this order.
+std::shared_ptr<const Dataset> open_shards(const std::vector<std::string>& urls,
+                                           const SourceOptions& options, const IoContext& io);
+/// Whether `url` ends as a shard's does.
+bool is_shard_url(std::string_view url);
 
 void save_manifest(const Dataset& dataset, const Location& destination, const IoContext& io);
 std::shared_ptr<const Dataset> parse_manifest(std::string_view manifest,

@@ -1,0 +1,1 @@
+"""Images for training: datasets, transforms and the loader."""

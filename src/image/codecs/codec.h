@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+
+#include "base/bytes.h"
+#include "image/pixels.h"
+
+namespace headrace::image {
+
+struct ImageInfo {
+  uint32_t width = 0;
+  uint32_t height = 0;
+  int max_reduction = 1;  ///< `read` can divide the size by any power of two up to this.
+};
+
+/// Reads one file format, one image after another. Failures are kInvalidData.
+class Codec {
+ public:
+  virtual ~Codec() = default;
+
+  /// Reads the header, taking no memory that depends on the size. `file` must outlive `read`.
+  virtual ImageInfo open(Bytes file) = 0;
+  /// The open file's EXIF data from its TIFF header on, or nothing.
+  virtual Bytes exif() = 0;
+  /// Decodes at least `region` of the open file at 1 / `reduction` of its size, and returns the
+  /// rows from the region's corner on. Transparency is dropped.
+  virtual PixelRows read(const Rect& region, int reduction, Canvas& canvas) = 0;
+};
+
+std::unique_ptr<Codec> make_jpeg_codec();
+std::unique_ptr<Codec> make_png_codec();
+std::unique_ptr<Codec> make_webp_codec();
+
+}  // namespace headrace::image

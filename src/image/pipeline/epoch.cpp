@@ -1,0 +1,202 @@
+#include "image/pipeline/epoch.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/error.h"
+#include "base/parallel.h"
+#include "base/random.h"
+#include "image/sources/objects.h"
+#include "image/sources/shards.h"
+
+namespace headrace::image {
+namespace {
+
+constexpr int kMaxSubstitutes = 16;
+
+bool later(const Sample& a, const Sample& b) { return a.row > b.row; }
+
+/// Enough to keep every thread busy while the consumer holds the line up, within half the budget.
+uint64_t count_open_batches(const LoaderOptions& options, uint64_t batch_bytes) {
+  const uint64_t wanted = 2 + ceil_div(2 * options.threads, options.batch_size);
+  return std::clamp<uint64_t>(options.memory_budget / 2 / batch_bytes, 2, wanted);
+}
+
+/// Faults of one sample, unlike an outage, are the same on every run.
+bool is_replaceable(ErrorKind kind) {
+  return kind != ErrorKind::kUnavailable && kind != ErrorKind::kCancelled;
+}
+
+}  // namespace
+
+Workshop::Workshop(std::shared_ptr<const Dataset> dataset, const LoaderOptions& options)
+    : dataset(std::move(dataset)),
+      options(options),
+      batch_bytes(options.transform.image_bytes() *
+                  std::min<uint64_t>(options.batch_size, this->dataset->size())),
+      open_batches(count_open_batches(options, batch_bytes)),
+      encoded_budget(options.memory_budget -
+                     std::min(options.memory_budget, open_batches * batch_bytes)),
+      batch_pool((open_batches + 2) * batch_bytes),
+      encoded_pool(std::max(encoded_budget, 8 * kMiB)) {
+  for (int i = 0; i < options.threads; ++i) decoders.emplace_back(options.transform);
+}
+
+Epoch::Epoch(Workshop& workshop, const EpochShare& share)
+    : workshop_(workshop), share_(share), batch_size_(workshop.options.batch_size) {
+  while (open_.size() < workshop_.open_batches && rows_opened_ < share_.rows) open_batch();
+  feed_ = start_feed();
+  try {
+    for (Decoder& decoder : workshop_.decoders) workers_.emplace_back([&] { work(decoder); });
+  } catch (...) {
+    halt();
+    throw;
+  }
+}
+
+Epoch::~Epoch() { halt(); }
+
+void Epoch::halt() {
+  stop_.request_stop();
+  {
+    const std::lock_guard wait_for_sleepers(mutex_);
+  }
+  work_ready_.notify_all();
+}
+
+std::unique_ptr<Feed> Epoch::start_feed() {
+  FeedContext context{share_,
+                      workshop_.options,
+                      workshop_.encoded_budget,
+                      workshop_.encoded_pool,
+                      {stop_.get_token(), &workshop_.io},
+                      workshop_.peak_in_flight,
+                      [this](Sample sample) { deliver(std::move(sample)); }};
+  if (const auto* objects = dynamic_cast<const ObjectDataset*>(workshop_.dataset.get())) {
+    return make_feed(*objects, std::move(context));
+  }
+  return make_feed(dynamic_cast<const ShardDataset&>(*workshop_.dataset), std::move(context));
+}
+
+void Epoch::open_batch() {
+  const size_t rows = std::min(batch_size_, share_.rows - rows_opened_);
+  Batch batch{workshop_.batch_pool.take(workshop_.batch_bytes), std::vector<int64_t>(rows),
+              std::vector<int64_t>(rows), std::vector<uint8_t>(rows), std::vector<uint8_t>(rows)};
+  open_.push_back({{std::move(batch)}, rows});
+  rows_opened_ += rows;
+}
+
+void Epoch::deliver(Sample sample) {
+  std::unique_lock lock(mutex_);
+  const bool wanted = sample.row < rows_opened_;
+  arrived_.push_back(std::move(sample));
+  std::ranges::push_heap(arrived_, later);
+  lock.unlock();
+  if (wanted) work_ready_.notify_one();
+}
+
+std::optional<Sample> Epoch::claim(std::unique_lock<std::mutex>& lock) {
+  const auto has_work = [this] { return !arrived_.empty() && arrived_.front().row < rows_opened_; };
+  while (!has_work()) {
+    if (stop_.stop_requested() || rows_claimed_ == share_.rows) return std::nullopt;
+    const bool starved = rows_claimed_ < rows_opened_;
+    if (starved) feed_->starved();
+    const double start = monotonic_seconds();
+    work_ready_.wait(lock);
+    (starved ? workshop_.fetch_wait_seconds : workshop_.consumer_wait_seconds) +=
+        monotonic_seconds() - start;
+  }
+  if (stop_.stop_requested()) return std::nullopt;
+  std::ranges::pop_heap(arrived_, later);
+  Sample sample = std::move(arrived_.back());
+  arrived_.pop_back();
+  if (++rows_claimed_ == share_.rows) work_ready_.notify_all();
+  return sample;
+}
+
+/// Returns why `sample` was replaced, or nothing if it was not.
+std::string Epoch::decode_or_replace(Decoder& decoder, Sample& sample, std::byte* output) {
+  const LoaderOptions& options = workshop_.options;
+  const auto seed = [&] { return augmentation_seed(options.seed, share_.epoch, sample.index); };
+  Random draws(mix(seed()));
+  std::string first_failure;
+  for (int attempt = 0;; ++attempt) {
+    try {
+      if (sample.error) std::rethrow_exception(sample.error);
+      decoder.decode(sample.bytes, seed(), output);
+      return first_failure;
+    } catch (const Error& error) {
+      const std::string message =
+          sample.error ? error.what() : workshop_.dataset->name(sample.index) + ": " + error.what();
+      if (options.on_error == OnError::kRaise || !is_replaceable(error.kind())) {
+        throw Error(error.kind(), message);
+      }
+      if (attempt == 0) first_failure = message;
+      if (attempt == kMaxSubstitutes) {
+        fail(error.kind(), "{}; {} stand-ins failed too", first_failure, kMaxSubstitutes);
+      }
+    }
+    sample = feed_->substitute(sample, draws.next());
+  }
+}
+
+void Epoch::work(Decoder& decoder) {
+  pthread_setname_np(pthread_self(), "headrace-decode");
+  std::unique_lock lock(mutex_);
+  while (std::optional<Sample> sample = claim(lock)) {
+    const uint64_t row = sample->row;
+    // An unfinished batch stays in place, and each of its rows has one writer.
+    OpenBatch& open = open_[row / batch_size_ - batches_taken_];
+    lock.unlock();
+
+    const double start = monotonic_seconds();
+    Batch& batch = open.result.batch;
+    const size_t i = row % batch_size_;
+    std::string replacement;
+    std::exception_ptr error;
+    try {
+      std::byte* output = batch.images->data() + i * workshop_.options.transform.image_bytes();
+      replacement = decode_or_replace(decoder, *sample, output);
+    } catch (...) {
+      error = std::current_exception();
+    }
+    batch.indices[i] = static_cast<int64_t>(sample->index);
+    batch.labels[i] = workshop_.dataset->labels().values[sample->index];
+    batch.valid[i] = share_.is_padding(row) ? 0 : 1;
+    batch.replaced[i] = replacement.empty() ? 0 : 1;
+    sample.reset();
+    feed_->release(row);
+    workshop_.decode_seconds += monotonic_seconds() - start;
+
+    lock.lock();
+    if (!replacement.empty()) open.result.replacements.push_back(std::move(replacement));
+    if (error && row < open.failed_row) {
+      open.failed_row = row;
+      open.result.error = std::move(error);
+    }
+    if (--open.rows_left == 0) batch_ready_.notify_one();
+  }
+}
+
+uint64_t Epoch::rows_taken() const { return std::min(batches_taken_ * batch_size_, share_.rows); }
+
+bool Epoch::wait(double seconds, const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  return batch_ready_.wait_for(lock, stop, std::chrono::duration<double>(seconds),
+                               [this] { return open_.front().rows_left == 0; });
+}
+
+FinishedBatch Epoch::take() {
+  std::unique_lock lock(mutex_);
+  if (rows_opened_ < share_.rows) open_batch();
+  FinishedBatch finished = std::move(open_.front().result);
+  open_.pop_front();
+  ++batches_taken_;
+  lock.unlock();
+  work_ready_.notify_all();
+  return finished;
+}
+
+}  // namespace headrace::image

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "image/sources/arrow.h"
+#include "image/sources/shards.h"
+
+namespace headrace::image {
+
+inline constexpr std::string_view kParquetKind = "parquet";
+
+struct ParquetFooter {
+  std::vector<std::string> columns;
+  std::vector<uint64_t> group_rows;
+  std::vector<uint64_t> group_bytes;  ///< Once decompressed.
+};
+
+/// Parses Parquet, so that Headrace need not link against Arrow. It reads only through
+/// `Shard::read`. Thread-safe.
+class ParquetReader {
+ public:
+  virtual ~ParquetReader() = default;
+
+  virtual ParquetFooter footer(const Shard& file, const IoContext& io) = 0;
+  /// The names that the file's metadata gives to the integers of a column, if any.
+  virtual std::vector<std::string> class_names(const Shard& file, const std::string& column,
+                                               const IoContext& io) = 0;
+  /// One column of one row group, as a table.
+  virtual ArrowData read(const Shard& file, uint64_t group, const std::string& column,
+                         const BufferPool& pool, const IoContext& io) = 0;
+};
+
+/// Reads the footers and the labels. A block is a row group.
+std::shared_ptr<const Dataset> open_parquet(std::vector<Shard> files, const SourceOptions& options,
+                                            const IoContext& io);
+std::shared_ptr<const Dataset> parse_parquet_manifest(ManifestReader& manifest,
+                                                      const SourceOptions& options);
+
+}  // namespace headrace::image
