@@ -16,6 +16,7 @@ void run_interruptibly(const std::function<void(std::stop_token)>& work);
 // One file for each.
 void bind_errors(nb::module_& module);
 void bind_image(nb::module_& module);
+void bind_request_log(nb::module_& module);
 void bind_checkpoint(nb::module_& module);
 void bind_values(nb::module_& module);
 void bind_save(nb::module_& module);

@@ -6,6 +6,7 @@ NB_MODULE(_core, module) {
   module.def("version", &headrace::version);
   bind_errors(module);
   bind_image(module);
+  bind_request_log(module);
   bind_checkpoint(module);
   bind_values(module);
   bind_save(module);

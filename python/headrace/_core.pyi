@@ -4,6 +4,10 @@ from typing import Any
 
 def version() -> str: ...
 
+def record_requests() -> None: ...
+
+def take_requests() -> list[tuple[float, float, float, int, int]]: ...
+
 class TensorInfo:
     """A stored tensor."""
 

@@ -30,6 +30,12 @@ std::string BuiltinStore::endpoint(int listener) const {
 
 std::vector<serve::Meter> BuiltinStore::meters() { return ask({{"op", "meters"}}).at("meters"); }
 
+void BuiltinStore::record_requests() { ask({{"op", "record"}}); }
+
+std::vector<std::vector<RequestRecord>> BuiltinStore::take_requests() {
+  return ask({{"op", "requests"}}).at("requests");
+}
+
 Json BuiltinStore::ask(const Json& message) {
   constexpr double kTimeoutSeconds = 60;
   return process_.ask({&message, 1}, kTimeoutSeconds, stop_).messages.front();
@@ -39,7 +45,13 @@ void run_builtin_store() {
   std::optional<serve::Server> server;
   answer_lines([&](const Json& message) {
     if (!server) server.emplace(message.at("options").get<serve::ServerOptions>());
-    return Json{{"ports", server->ports()}, {"meters", server->meters()}};
+    Json reply{{"ports", server->ports()}, {"meters", server->meters()}};
+    const std::string op = message.at("op");
+    for (int i = 0; i < std::ssize(reply["ports"]); ++i) {
+      if (op == "record") server->request_log(i).start();
+      if (op == "requests") reply["requests"].push_back(server->request_log(i).take());
+    }
+    return reply;
   });
 }
 

@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "bench/cluster/remote_ranks.h"
 #include "bench/json.h"
+#include "bench/report/timeline.h"
 #include "bench/stage.h"
 #include "bench/worker.h"
 #include "bench/workload.h"
@@ -137,6 +138,25 @@ Run Workers::run() {
   }
   if (meters_before) apply_meters(*meters_before, *stage_.meters(), run);
   return run;
+}
+
+void Workers::record_requests() {
+  if (stage_.placement() == Placement::kBuiltin) return stage_.record_requests();
+  ask_all({{"op", "record"}});
+}
+
+std::optional<Timeline> Workers::take_timeline(const Run& run) {
+  if (stage_.placement() == Placement::kBuiltin) return make_timeline(stage_.take_requests(), true);
+  const Replies replies = ask_all({{"op", "requests"}});
+  std::vector<std::vector<RequestRecord>> ranks;
+  for (size_t i = 0; i < replies.messages.size(); ++i) {
+    ranks.push_back(replies.messages[i].value("requests", std::vector<RequestRecord>()));
+    // A worker does not see what other libraries or other processes request for it, and a
+    // timeline that lacks most requests would mislead.
+    const uint64_t made = run.ranks[i].reported_num_reads.value_or(UINT64_MAX);
+    if (2 * ranks.back().size() < std::min(made, RequestLog::kCapacity)) return std::nullopt;
+  }
+  return make_timeline(std::move(ranks), false);
 }
 
 std::vector<Json> Workers::verify() { return ask_all({{"op", "verify"}}).messages; }

@@ -31,6 +31,9 @@ class Workers {
   void prepare(Json fields);
   /// Sends `run` and measures it.
   Run run();
+  /// Around `run`. The built-in store records the requests if there is one, or else the workers.
+  void record_requests();
+  std::optional<Timeline> take_timeline(const Run& run);
   /// Sends `verify`, and returns each rank's reply.
   std::vector<Json> verify();
   void release();

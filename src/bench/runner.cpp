@@ -26,14 +26,16 @@ class RunningArm {
     });
   }
 
-  void run_once(bool timed) {
+  void run_once(bool timed, bool last) {
     if (!workers_) return;
     contain_failure([&] {
       Json fields = Json::object();
       job_.before_run(arm_, fields);
       workers_->prepare(std::move(fields));
       stage_.prepare_page_cache();
+      if (last) workers_->record_requests();
       Run run = workers_->run();
+      if (last) result_.timeline = workers_->take_timeline(run);
       job_.check_run(arm_, workers_->verify(), run);
       workers_->release();
       if (timed) result_.runs.push_back(std::move(run));
@@ -57,6 +59,7 @@ class RunningArm {
     result_.status = status;
     result_.message = std::move(message);
     result_.runs.clear();
+    result_.timeline.reset();
     workers_.reset();
   }
 
@@ -109,7 +112,7 @@ CaseResult run_case(const Case& point, Job& job, Progress& progress, const std::
       progress.detail(round == 0
                           ? point.arms[i].name + ", warm-up"
                           : fmt::format("{}, run {} of {}", point.arms[i].name, round, repeats));
-      arms[i].run_once(round > 0);
+      arms[i].run_once(round > 0, round == repeats);
       progress.advance(1);
     }
   }

@@ -247,6 +247,12 @@ std::optional<std::vector<serve::Meter>> Stage::meters() {
   return all;
 }
 
+std::vector<std::vector<RequestRecord>> Stage::take_requests() {
+  std::vector<std::vector<RequestRecord>> all = builtin_->take_requests();
+  all.pop_back();
+  return all;
+}
+
 void Stage::prepare_page_cache() const {
   if (point_.params.text("page_cache") != "cold") return;
   for (const std::string& file : local_files_) evict_from_page_cache(file);

@@ -53,6 +53,9 @@ class Stage {
   std::string make_workdir();
   /// One for each rank; unset unless the store is the built-in one.
   std::optional<std::vector<serve::Meter>> meters();
+  /// For kBuiltin. `take_requests` gives those of each rank since `record_requests`.
+  void record_requests() { builtin_->record_requests(); }
+  std::vector<std::vector<RequestRecord>> take_requests();
   /// With `page_cache: cold`, evicts every local file that was published or written.
   void prepare_page_cache() const;
 

@@ -25,6 +25,8 @@ class WorkerSession {
     if (!worker_) fail(ErrorKind::kUsage, "'{}' came before 'setup'", op);
     if (op == "run") return worker_->run();
     if (op == "verify") return worker_->verify();
+    if (op == "requests") return {{"requests", client_request_log().take()}};
+    if (op == "record") client_request_log().start();
     if (op == "prepare") worker_->prepare(message);
     if (op == "release") worker_->release();
     return Json::object();

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 import headrace
+from headrace import _core
 from headrace.bench.driver import Driver, Message, Setup
 
 PROTOCOL = 1
@@ -78,6 +79,10 @@ class Worker:
             return self.driver.run()
         if op == "verify":
             return self.driver.verify()
+        if op == "requests":
+            return {"requests": _core.take_requests()}
+        if op == "record":
+            _core.record_requests()
         if op == "prepare":
             self.driver.prepare(message)
         if op == "release":
