@@ -1,5 +1,5 @@
 # Each target does all of its own set-up. README.md describes them.
-.PHONY: all demo dev wheel test test-install test-sanitized lint format check-all clean
+.PHONY: all demo dev wheel test test-gpu test-install test-sanitized lint format check-all clean
 
 VENV := $(CURDIR)/.venv
 JOBS ?= $(shell nproc)
@@ -39,6 +39,9 @@ dev: $(VENV)/installed
 test: dev
 	$(WITH_MINIO) ctest --test-dir build --output-on-failure -j $(JOBS)
 	$(WITH_MINIO) $(VENV)/bin/pytest -q -ra
+
+test-gpu: dev
+	$(VENV)/bin/pytest -q -ra -m gpu
 
 # Compiles with the same flags and paths as `dev`, so ccache already holds most of it.
 wheel: $(VENV)/installed

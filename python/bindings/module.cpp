@@ -8,6 +8,7 @@ NB_MODULE(_core, module) {
   bind_image(module);
   bind_request_log(module);
   bind_checkpoint(module);
+  bind_load(module);
   bind_values(module);
   bind_save(module);
 }

@@ -124,8 +124,8 @@ nb::typed<nb::dict, nb::str, nb::any> read_python_values(const Checkpoint& check
     if (const std::optional<std::string> unknown = find_unknown_class(values[i])) {
       if (skip_unknown) continue;
       fail(ErrorKind::kInvalidData,
-           "{} holds a {}, which only running its code could rebuild; pass skip_unknown=True to "
-           "leave it out, or choose keys",
+           "{} holds a {}, which only running its code could rebuild; leave it out of the "
+           "keys, or give skip_unknown=True to load or trusted=True to a Reader",
            context, *unknown);
     }
     result[nb::cast(names[i])] = builder.build_checked(values[i], context);

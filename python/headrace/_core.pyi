@@ -1,5 +1,9 @@
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
+
+import numpy
+from numpy.typing import NDArray
+
 
 
 def version() -> str: ...
@@ -56,6 +60,42 @@ class Checkpoint:
     def __repr__(self) -> str: ...
 
 def open_checkpoint(url: str, storage_options: Mapping[str, str]) -> Checkpoint: ...
+
+class LoadOptions:
+    def __init__(self) -> None: ...
+
+    @property
+    def over_read_limit(self) -> float | None: ...
+
+    @over_read_limit.setter
+    def over_read_limit(self, arg: float | None) -> None: ...
+
+    @property
+    def read_size(self) -> int | None: ...
+
+    @read_size.setter
+    def read_size(self, arg: int | None) -> None: ...
+
+    @property
+    def requests_in_flight(self) -> int | None: ...
+
+    @requests_in_flight.setter
+    def requests_in_flight(self, arg: int | None) -> None: ...
+
+    @property
+    def memory_budget(self) -> int: ...
+
+    @memory_budget.setter
+    def memory_budget(self, arg: int, /) -> None: ...
+
+def load_tensors(checkpoint: Checkpoint, targets: Sequence[tuple[str, Sequence[int], Sequence[int], int | None, Sequence[int]]], options: LoadOptions, host: tuple[str, int, int] | None, cluster: object | None, tiles: object | None) -> dict[str, int]: ...
+
+def abandon_load(cause: str, host: tuple[str, int, int] | None, cluster: object | None) -> None: ...
+
+def allocate(size: int) -> Annotated[NDArray[numpy.uint8], dict(shape=(None,))]:
+    """
+    Uninitialised bytes, aligned to 64 and on huge pages if there are many.
+    """
 
 def read_values(checkpoint: Checkpoint, names: Sequence[str], skip_unknown: bool, make_tensor: Callable) -> dict[str, Any]: ...
 

@@ -57,6 +57,8 @@ class Loader {
       prepare(targets);
       plan();
       read();
+      load_compressed_pieces(checkpoint_, targets, compressed_, services_.tiles,
+                             options_.memory_budget, job_.io());
       if (host_) host_->finish();
       if (cluster_) cluster_->finish();
     } catch (...) {
@@ -68,7 +70,9 @@ class Loader {
       std::rethrow_exception(error);
     }
     stop();
-    return {.bytes_needed = destinations_->bytes(),
+    uint64_t needed = destinations_->bytes();
+    for (const Piece& piece : compressed_) needed += byte_count(piece.dtype, piece.box.shape);
+    return {.bytes_needed = needed,
             .bytes_exchanged =
                 (ring_ ? ring_->bytes_received() : 0) + (relay_ ? relay_->bytes_received() : 0)};
   }
@@ -89,6 +93,9 @@ class Loader {
 
   void prepare(std::span<const TensorTarget> targets) {
     std::vector<Piece> pieces = cut_into_pieces(checkpoint_, targets);
+    const auto is_compressed = [](const Piece& piece) { return piece.chunk.compressed; };
+    std::ranges::copy_if(pieces, std::back_inserter(compressed_), is_compressed);
+    std::erase_if(pieces, is_compressed);
     const StoreCapabilities store = checkpoint_.location.store->capabilities();
     Introduction all{
         hash_text(version()),
@@ -248,6 +255,7 @@ class Loader {
 
   std::optional<ReadPolicy> policy_;
   std::optional<Destinations> destinations_;
+  std::vector<Piece> compressed_;
   RangeIndex<Want> wants_;  ///< Of this host; an owner is a rank of it.
   std::vector<Span> spans_;
   uint64_t total_bytes_ = 0;
@@ -275,6 +283,17 @@ LoadStats load_tensors(const Checkpoint& checkpoint, std::span<const TensorTarge
   stats.num_reads = counters.requests - before.num_reads;
   stats.retries = counters.retries - before.retries;
   return stats;
+}
+
+void abandon_load(std::string_view cause, const std::optional<HostGroup>& group,
+                  const IoContext& io, Cluster* cluster) {
+  const auto error = std::make_exception_ptr(Error(ErrorKind::kUnavailable, std::string(cause)));
+  try {
+    loading::Job job(io);
+    if (group && group->size > 1) loading::HostLink(*group, kMiB, job).abort(error);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the caller has a failure to report.
+  }
+  if (cluster != nullptr) loading::ClusterLink(*cluster).abort(error);
 }
 
 }  // namespace headrace

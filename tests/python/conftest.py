@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from rank_group import RankGroup
 from served import Served
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -41,6 +42,14 @@ def cli():
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def on_all_ranks(tmp_path_factory):
+    """Calls a function of a test module on each of four ranks of a gloo group."""
+    group = RankGroup(tmp_path_factory.mktemp)
+    yield group
+    group.close()
 
 
 @pytest.fixture

@@ -58,6 +58,7 @@ class HeadraceTorch(WeightsDriver):
             setup.url,
             keys=list(self.slices),
             slices=self.slices,
+            flat=True,
             group=dist.group.WORLD if setup.params["share"] else None,
             ranks_per_host=setup.params["ranks_per_host"],
             storage_options=setup.storage_options,

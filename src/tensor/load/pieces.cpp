@@ -1,11 +1,13 @@
 #include "tensor/load/pieces.h"
 
 #include <map>
+#include <set>
 
 #include "base/random.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "tensor/footprint.h"
+#include "tensor/formats/dcp_items.h"
 
 namespace headrace::loading {
 namespace {
@@ -135,6 +137,26 @@ void locate_pieces(const Checkpoint& checkpoint, std::span<Piece> pieces, Peers*
     }
     piece.chunk = {piece.chunk.box, located.object, located.offset, located.strides};
   }
+}
+
+void load_compressed_pieces(const Checkpoint& checkpoint, std::span<const TensorTarget> targets,
+                            std::span<const Piece> pieces, TileSink* tiles, uint64_t memory_budget,
+                            const IoContext& io) {
+  std::vector<TensorTarget> in_place;
+  std::set<size_t> seen;
+  for (const Piece& piece : pieces) {
+    const TensorTarget& target = targets[piece.target];
+    if (target.staged) {
+      const TensorTarget whole{target.name, piece.box,
+                               tiles->acquire(byte_count(piece.dtype, piece.box.shape))};
+      load_compressed_chunks(checkpoint, {&whole, 1}, memory_budget, io);
+      const Tile tile{piece.target, piece.box};
+      tiles->commit({&tile, 1});
+    } else if (seen.insert(piece.target).second) {
+      in_place.push_back(target);
+    }
+  }
+  load_compressed_chunks(checkpoint, in_place, memory_budget, io);
 }
 
 }  // namespace headrace::loading

@@ -25,4 +25,9 @@ std::vector<Piece> cut_into_pieces(const Checkpoint& checkpoint,
 void locate_pieces(const Checkpoint& checkpoint, std::span<Piece> pieces, Peers* peers,
                    const IoContext& io);
 
+/// Fills pieces of compressed chunks. Each rank reads such a chunk whole, and on its own.
+void load_compressed_pieces(const Checkpoint& checkpoint, std::span<const TensorTarget> targets,
+                            std::span<const Piece> pieces, TileSink* tiles, uint64_t memory_budget,
+                            const IoContext& io);
+
 }  // namespace headrace::loading

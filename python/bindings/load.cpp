@@ -1,0 +1,157 @@
+#include "tensor/load.h"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <bit>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "bindings.h"
+
+// headrace/_load.py describes the Python objects that stand for C++ interfaces here.
+namespace headrace::python {
+namespace {
+
+using namespace nb::literals;
+using TargetTuple = std::tuple<std::string, Shape, Shape, std::optional<uintptr_t>, Shape>;
+using GroupTuple = std::tuple<std::string, int, int>;
+
+class PythonTileSink final : public TileSink {
+ public:
+  explicit PythonTileSink(nb::handle sink) : sink_(sink) {}
+
+  std::byte* acquire(uint64_t size) override {
+    const nb::gil_scoped_acquire gil;
+    return std::bit_cast<std::byte*>(nb::cast<uintptr_t>(sink_.attr("acquire")(size)));
+  }
+
+  void commit(std::span<const Tile> tiles) override {
+    const nb::gil_scoped_acquire gil;
+    nb::list items;
+    for (const Tile& tile : tiles) {
+      items.append(nb::make_tuple(tile.target, tile.box.origin, tile.box.shape, tile.offset));
+    }
+    sink_.attr("commit")(items);
+  }
+
+ private:
+  nb::handle sink_;
+};
+
+class PythonCluster final : public Cluster {
+ public:
+  explicit PythonCluster(nb::handle cluster)
+      : cluster_(cluster),
+        rank_(nb::cast<int>(cluster.attr("rank"))),
+        hosts_(nb::cast<std::vector<int>>(cluster.attr("hosts"))) {}
+
+  int rank() const override { return rank_; }
+  std::vector<int> hosts() const override { return hosts_; }
+
+  void all_gather(Bytes mine, MutableBytes all) override {
+    const nb::gil_scoped_acquire gil;
+    call("all_gather", view_of(mine), view_of(all));
+  }
+
+  void all_to_all(Bytes send, const std::vector<uint64_t>& send_sizes, MutableBytes receive,
+                  const std::vector<uint64_t>& receive_sizes) override {
+    const nb::gil_scoped_acquire gil;
+    call("all_to_all", view_of(send), send_sizes, view_of(receive), receive_sizes);
+  }
+
+ private:
+  /// Writable either way, since torch has no read-only tensors.
+  static nb::object view_of(Bytes bytes) {
+    return nb::steal(PyMemoryView_FromMemory(const_cast<char*>(text_of(bytes).data()),
+                                             std::ssize(bytes), PyBUF_WRITE));
+  }
+
+  /// Drops the traceback of a failure, whose frames would outlive the memory that they view.
+  template <typename... Args>
+  void call(const char* name, const Args&... args) {
+    try {
+      cluster_.attr(name)(args...);
+    } catch (const nb::python_error& error) {
+      fail(ErrorKind::kUnavailable,
+           "the exchange between hosts failed, so a rank may have died: {}",
+           nb::str(error.value()).c_str());
+    }
+  }
+
+  nb::handle cluster_;
+  int rank_;
+  std::vector<int> hosts_;
+};
+
+/// A rank's company in a load.
+struct Company {
+  Company(const std::optional<GroupTuple>& host, nb::handle hosts) {
+    if (host) group = HostGroup{std::get<0>(*host), std::get<1>(*host), std::get<2>(*host)};
+    if (!hosts.is_none()) cluster = std::make_unique<PythonCluster>(hosts);
+  }
+
+  std::optional<HostGroup> group;
+  std::unique_ptr<Cluster> cluster;
+};
+
+nb::typed<nb::dict, nb::str, int> load_into_addresses(const Checkpoint& checkpoint,
+                                                      const std::vector<TargetTuple>& tuples,
+                                                      const LoadOptions& options,
+                                                      const std::optional<GroupTuple>& host,
+                                                      nb::handle cluster, nb::handle tiles) {
+  std::vector<TensorTarget> targets;
+  targets.reserve(tuples.size());
+  for (const auto& [name, origin, shape, address, strides] : tuples) {
+    targets.push_back(
+        {name, {origin, shape}, std::bit_cast<std::byte*>(address.value_or(0)), strides, !address});
+  }
+  const Company company(host, cluster);
+  PythonTileSink sink(tiles);
+  const LoadServices services{tiles.is_none() ? nullptr : &sink, company.cluster.get()};
+  LoadStats stats;
+  run_interruptibly([&](std::stop_token stop) {
+    stats = load_tensors(checkpoint, targets, options, company.group, {std::move(stop)}, services);
+  });
+  nb::dict counts;
+  counts["bytes_needed"] = stats.bytes_needed;
+  counts["bytes_read"] = stats.bytes_read;
+  counts["num_reads"] = stats.num_reads;
+  counts["bytes_exchanged"] = stats.bytes_exchanged;
+  counts["retries"] = stats.retries;
+  return counts;
+}
+
+void abandon(const std::string& cause, const std::optional<GroupTuple>& host, nb::handle cluster) {
+  const Company company(host, cluster);
+  run_interruptibly([&](std::stop_token stop) {
+    abandon_load(cause, company.group, {std::move(stop)}, company.cluster.get());
+  });
+}
+
+nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>> allocate_bytes(size_t size) {
+  auto* buffer = new Buffer(size);
+  const nb::capsule owner(buffer, [](void* owned) noexcept { delete static_cast<Buffer*>(owned); });
+  return {buffer->data(), {size}, owner};
+}
+
+}  // namespace
+
+void bind_load(nb::module_& module) {
+  nb::class_<LoadOptions>(module, "LoadOptions")
+      .def(nb::init<>())
+      .def_rw("over_read_limit", &LoadOptions::over_read_limit)
+      .def_rw("read_size", &LoadOptions::read_size)
+      .def_rw("requests_in_flight", &LoadOptions::requests_in_flight)
+      .def_rw("memory_budget", &LoadOptions::memory_budget);
+  module.def("load_tensors", load_into_addresses, "checkpoint"_a, "targets"_a, "options"_a,
+             "host"_a.none(), "cluster"_a.none(), "tiles"_a.none());
+  module.def("abandon_load", abandon, "cause"_a, "host"_a.none(), "cluster"_a.none());
+  module.def("allocate", allocate_bytes, "size"_a,
+             "Uninitialised bytes, aligned to 64 and on huge pages if there are many.");
+}
+
+}  // namespace headrace::python

@@ -1,0 +1,135 @@
+"""Turns tensors into the targets of the core."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+
+from headrace import _core
+from headrace._errors import UsageError
+from headrace._load import Company, LoadStats, Target
+from headrace.torch._staging import Ring, Staged, copy_tile, part_of
+
+_HUGE_PAGE = 2 << 20
+
+
+class Stored(NamedTuple):
+    """A stored tensor, as torch sees it."""
+
+    name: str
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    packing: int = 1  # Stored elements in each of torch's, along the last dimension.
+
+    def unpacked(self, sizes: Sequence[int]) -> Sequence[int]:
+        return sizes if self.packing == 1 else (*sizes[:-1], sizes[-1] * self.packing)
+
+    def packed(self, sizes: Sequence[int]) -> tuple[int, ...]:
+        return tuple(sizes) if self.packing == 1 else (*sizes[:-1], sizes[-1] // self.packing)
+
+
+def describe(checkpoint: _core.Checkpoint, name: str) -> Stored:
+    info = checkpoint.tensors[name]
+    packing = 2 if info.dtype == "float4_e2m1fn" else 1
+    dtype = getattr(torch, info.dtype if packing == 1 else f"{info.dtype}_x2", None)
+    if dtype is None or (packing != 1 and info.shape[-1] % packing):
+        raise UsageError(
+            f"{checkpoint.url}: '{name}' is {info.dtype} {list(info.shape)}, which torch "
+            f"{torch.__version__} cannot hold; leave it out of the keys to load"
+        )
+    stored = Stored(name, dtype, info.shape, packing)
+    return stored if packing == 1 else stored._replace(shape=stored.packed(info.shape))
+
+
+def allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """As torch.empty, but on huge pages: first touching small ones costs more than the transfer."""
+    size = math.prod(shape) * dtype.itemsize
+    if device.type != "cpu" or size < _HUGE_PAGE:
+        return torch.empty(shape, dtype=dtype, device=device)
+    storage = torch.from_numpy(_core.allocate(size)).untyped_storage()
+    return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, shape)
+
+
+def _problem_with(tensor: torch.Tensor) -> str | None:
+    if tensor.is_meta:
+        return "is on the meta device; give it memory first, as with Module.to_empty"
+    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+        return "is sparse, quantized or nested; give a dense tensor"
+    if any(n > 1 and step == 0 for n, step in zip(tensor.shape, tensor.stride(), strict=True)):
+        return "is expanded, so its elements share memory; give a clone"
+    if type(tensor) is torch.Tensor and tensor.untyped_storage().nbytes() == 0:
+        return "has had its storage freed; give it memory first"
+    return None
+
+
+def _takes_stored_bytes(tensor: torch.Tensor, stored: Stored) -> bool:
+    return (
+        type(tensor) is torch.Tensor
+        and tensor.is_cpu
+        and tensor.dtype == stored.dtype
+        and not (tensor.is_conj() or tensor.is_neg())
+        and (stored.packing == 1 or tensor.is_contiguous())
+    )
+
+
+class Targets:
+    """What one rank loads from a checkpoint."""
+
+    def __init__(self, checkpoint: _core.Checkpoint) -> None:
+        self.checkpoint = checkpoint
+        self._targets: list[Target] = []
+        self._in_place: list[torch.Tensor] = []
+        self._staged: dict[int, Staged] = {}
+        self._gpus: set[torch.device] = set()
+
+    def add(self, stored: Stored, origin: Sequence[int], tensor: torch.Tensor) -> None:
+        """`tensor` gets the box of its own shape at `origin`."""
+        if tensor.numel() == 0:
+            return
+        tensor = tensor.detach()
+        if problem := _problem_with(tensor):
+            raise UsageError(f"the tensor for '{stored.name}' {problem}")
+        if _takes_stored_bytes(tensor, stored):
+            strides = () if tensor.is_contiguous() else tensor.stride()
+            self._in_place.append(tensor)
+            self._append(stored, origin, tensor.shape, tensor.data_ptr(), strides)
+            return
+
+        def write(tile: torch.Tensor, at: Sequence[int]) -> None:
+            offsets = (a - b for a, b in zip(at, origin, strict=True))
+            copy_tile(tile, part_of(tensor, offsets, tile.shape))
+
+        self.add_staged(stored, origin, tensor.shape, write, tensor.device)
+
+    def add_staged(
+        self,
+        stored: Stored,
+        origin: Sequence[int],
+        shape: Sequence[int],
+        write: Callable[[torch.Tensor, Sequence[int]], None],
+        device: torch.device,
+    ) -> None:
+        """`write` gets the tiles of a box, and copies them to `device`."""
+        if device.type == "cuda":
+            self._gpus.add(device)
+        self._staged[len(self._targets)] = Staged(stored.dtype, stored.packing, write)
+        self._append(stored, origin, shape, None, ())
+
+    def _append(
+        self,
+        stored: Stored,
+        origin: Sequence[int],
+        shape: Sequence[int],
+        address: int | None,
+        strides: Sequence[int],
+    ) -> None:
+        box = stored.unpacked(tuple(origin)), stored.unpacked(tuple(shape))
+        self._targets.append(Target(stored.name, *box, address, strides))
+
+    def load(self, company: Company, options: _core.LoadOptions) -> LoadStats:
+        with company.preparing():
+            ring = Ring(self._staged, self._gpus) if self._staged else None
+            # As any change in place does, so that a pending backward pass notices.
+            torch.autograd.graph.increment_version(self._in_place)
+        return company.load(self.checkpoint, self._targets, options, ring)

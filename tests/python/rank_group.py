@@ -1,0 +1,71 @@
+"""Processes that form a gloo group; the `on_all_ranks` fixture hands out work to them."""
+
+import multiprocessing.connection
+import os
+import traceback
+
+import pytest
+
+RANKS = 4
+
+
+def serve_checks(rank, rendezvous, pipe):
+    import torch
+    import torch.distributed as dist
+
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    dist.init_process_group("gloo", f"file://{rendezvous}", rank=rank, world_size=RANKS)
+    while True:
+        check, *arguments = pipe.recv()
+        try:
+            check(*arguments)
+            pipe.send(None)
+        except BaseException:
+            pipe.send(f"rank {rank}: {traceback.format_exc()}")
+
+
+class RankGroup:
+    """Starts at the first call, and lasts until a rank fails or it is closed."""
+
+    def __init__(self, make_folder):
+        self._make_folder = make_folder
+        self._context = multiprocessing.get_context("forkserver")
+        self._context.set_forkserver_preload(["torch.distributed.checkpoint", "torch._dynamo"])
+        self._ranks = {}
+
+    def __call__(self, check, *arguments):
+        """Calls `check(*arguments)` on every rank. `check.deaths` ranks may die of it."""
+        waiting = list(self._ranks or self._start())
+        for pipe in waiting:
+            pipe.send((check, *arguments))
+        dead = 0
+        while waiting:
+            pipe = multiprocessing.connection.wait(waiting)[0]
+            waiting.remove(pipe)
+            try:
+                failure = pipe.recv()
+            except EOFError:
+                dead += 1
+                failure = dead > getattr(check, "deaths", 0) and "a rank died"
+            if failure:
+                self.close()
+                pytest.fail(failure, pytrace=False)
+        if dead:
+            self.close()
+
+    def _start(self):
+        rendezvous = self._make_folder("ranks") / "rendezvous"
+        for rank in range(RANKS):
+            ours, theirs = self._context.Pipe()
+            process = self._context.Process(target=serve_checks, args=(rank, rendezvous, theirs))
+            process.start()
+            theirs.close()
+            self._ranks[ours] = process
+        return self._ranks
+
+    def close(self):
+        while self._ranks:
+            process = self._ranks.popitem()[1]
+            process.kill()
+            process.join()
