@@ -199,7 +199,10 @@ Suite parse_suite(const std::string& text, const std::string& origin) {
     return SuiteReader(origin).read(root);
   } catch (const YAML::Exception& error) {
     const bool tabs = text.find("\n\t") != std::string::npos;
-    fail(ErrorKind::kUsage, "{}:{}: not valid YAML: {}{}", origin, error.mark.line + 1, error.msg,
+    // yaml-cpp reports its limit on depth with this message.
+    const bool deep = error.msg == YAML::ErrorMsg::BAD_FILE;
+    fail(ErrorKind::kUsage, "{}:{}: not valid YAML: {}{}", origin, error.mark.line + 1,
+         deep ? "it is nested too deeply" : error.msg,
          tabs ? "; indent with spaces, not tabs" : "");
   }
 }

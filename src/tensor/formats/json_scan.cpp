@@ -1,6 +1,7 @@
 #include "tensor/formats/json_scan.h"
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 #include <vector>
 
@@ -72,6 +73,24 @@ void scan_json(std::string_view json, const std::function<void(const JsonEvent&)
   }
   Scanner scanner(visit);
   Json::sax_parse(json, &scanner);
+}
+
+size_t widest_json_object(std::string_view json) {
+  std::array<size_t, limits::kDepth + 1> keys{};  // Of each object that is open.
+  size_t depth = 0;
+  size_t widest = 0;
+  for (size_t i = 0; i < json.size() && depth < limits::kDepth; ++i) {
+    if (json[i] == '"') {
+      for (++i; i < json.size() && json[i] != '"'; ++i) i += json[i] == '\\' ? 1 : 0;
+    } else if (json[i] == ':') {
+      widest = std::max(widest, ++keys[depth]);
+    } else if (json[i] == '{') {
+      keys[++depth] = 0;
+    } else if (json[i] == '}' && depth > 0) {
+      --depth;
+    }
+  }
+  return widest;
 }
 
 bool is_utf8(std::string_view text) {

@@ -23,6 +23,10 @@ struct JsonEvent {
 /// file holds. Throws kInvalidData for bad JSON.
 void scan_json(std::string_view json, const std::function<void(const JsonEvent&)>& visit);
 
+/// The most keys in any one object, counted many times faster than `scan_json` reads them. The
+/// result means nothing for bad JSON.
+size_t widest_json_object(std::string_view json);
+
 bool is_utf8(std::string_view text);
 
 /// `text` as a JSON string. Throws kUsage unless it is UTF-8.

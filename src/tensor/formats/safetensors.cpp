@@ -94,6 +94,15 @@ class HeaderReader {
   }
 };
 
+/// Refuses too many tensors without the seconds that parsing a million of them takes.
+void check_entry_count_early(std::string_view json) {
+  if (json.size() < limits::kEntries) return;
+  const size_t keys = widest_json_object(json);
+  if (keys > limits::kEntries) {
+    check_entry_count(json.find(kMetadataKey) == std::string_view::npos ? keys : keys - 1);
+  }
+}
+
 void check_entry(const Entry& entry) {
   if (!entry.dtype || !entry.shape || !entry.offsets) {
     fail(ErrorKind::kInvalidData, "it needs a dtype, a shape and data_offsets");
@@ -188,6 +197,7 @@ Checkpoint parse_safetensors(std::string_view head, uint64_t file_size) {
   HeaderReader reader;
   with_context("bad safetensors header", [&] {
     if (json.starts_with("\xEF\xBB\xBF")) fail(ErrorKind::kInvalidData, "it has a byte-order mark");
+    check_entry_count_early(json);
     scan_json(json, [&](const JsonEvent& event) { reader.visit(event); });
   });
   for (const Entry& entry : reader.entries) {
@@ -212,6 +222,7 @@ Checkpoint parse_safetensors(std::string_view head, uint64_t file_size) {
 }
 
 std::map<std::string, std::string> parse_shard_index(std::string_view json) {
+  check_entry_count_early(json);
   std::map<std::string, std::string> files;
   scan_json(json, [&](const JsonEvent& event) {
     if (event.path.size() != 2 || event.path[0] != "weight_map") return;
