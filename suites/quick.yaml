@@ -7,3 +7,7 @@ cases:
     source: model:small
     sharding: [fsdp, tp-inner]
     ranks: 4
+  - name: images
+    workload: ingest
+    source: images:1000
+    profile: s3

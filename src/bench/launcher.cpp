@@ -18,8 +18,9 @@ namespace {
 /// not apply to it.
 constexpr double kLeastSetupSeconds = 120;
 
-WorkerProgram program_of(const Arm& arm, const Loader* loader) {
-  const bool native = loader != nullptr && loader->native != nullptr;
+WorkerProgram program_of(const Arm& arm, const Loader* loader, const Params& params) {
+  const bool native = loader != nullptr && loader->native != nullptr &&
+                      (loader->needs_python == nullptr || !loader->needs_python(params));
   return {arm.command, native, native ? arm.program : arm.python};
 }
 
@@ -77,7 +78,7 @@ Workers::Workers(const Case& point, const Arm& arm, Stage& stage,
       arm.loader.empty() ? nullptr : &find_loader(find_workload(point.workload), arm.loader);
   Params params = point.params;
   for (const auto& [key, value] : arm.overrides.values) params.values[key] = value;
-  ranks_ = start_ranks(point, program_of(arm, loader), stage);
+  ranks_ = start_ranks(point, program_of(arm, loader, params), stage);
 
   std::vector<Json> messages;
   for (int rank = 0; rank < point.ranks(); ++rank) {

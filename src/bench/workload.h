@@ -24,6 +24,8 @@ struct Loader {
   std::unique_ptr<NativeWorker> (*native)(const WorkerSetup& setup) = nullptr;
   std::string driver;    ///< "MODULE:CLASS".
   std::string packages;  ///< What to give pip when the driver cannot be imported.
+  /// For a loader that has both: whether a case needs the driver.
+  bool (*needs_python)(const Params& params) = nullptr;
 };
 
 /// For estimates only.
@@ -98,5 +100,6 @@ std::vector<Key> keys_of(const Workload& workload);
 
 // One folder for each.
 Workload weights_workload();
+Workload ingest_workload();
 
 }  // namespace headrace::bench

@@ -1,5 +1,7 @@
 #include "bench/weights/prepare.h"
 
+#include "base/error.h"
+#include "bench/ingest/prepare.h"
 #include "cli/bench_flags.h"
 #include "cli/commands.h"
 
@@ -12,6 +14,7 @@ void add_prepare(Command& program) {
     StorageOptions source_options;
     StorageOptions destination_options;
     bench::WeightsPreparation weights;
+    bench::ImagePreparation images;
     bool overwrite = false;
   };
   const auto arguments = std::make_shared<Arguments>();
@@ -26,15 +29,29 @@ void add_prepare(Command& program) {
   command.option("--sharding", "NAME", "For the spec: replicated, fsdp, tp-inner or tp",
                  arguments->weights.sharding);
   command.option("--ranks", "For the spec", arguments->weights.ranks, 1, bench::kMaxRanks);
+  command.option("--count", "Repeat or thin real images to this many", arguments->images.count, 1,
+                 bench::kMaxImages);
+  command.option("--format", "NAME", "Write images as jpeg (class folders), parquet or tar",
+                 arguments->images.format);
   command.flag("--overwrite", "Replace files that exist", arguments->overwrite);
   add_source_options(command, arguments->source_options);
   command.pairs("--dest-option", "A setting of the destination's store",
                 arguments->destination_options);
 
   command.action([arguments](const std::stop_token& stop) {
-    bench::prepare_weights(arguments->source, arguments->source_options,
-                           open_location(arguments->destination, arguments->destination_options),
-                           arguments->overwrite, arguments->weights, stop);
+    const auto& [source, url, source_options, destination_options, weights, images, overwrite] =
+        *arguments;
+    const Location destination = open_location(url, destination_options);
+    if (images.count == 0 && images.format.empty() && !bench::generated_image_count(source)) {
+      bench::prepare_weights(source, source_options, destination, overwrite, weights, stop);
+      return kSuccess;
+    }
+    if (weights.layers != 0 || weights.ranks != 0 || !weights.sharding.empty() ||
+        !weights.sharding_out.empty()) {
+      fail(ErrorKind::kUsage,
+           "--layers, --sharding, --sharding-out and --ranks are for models, not images");
+    }
+    bench::prepare_images(source, source_options, destination, overwrite, images, stop);
     return kSuccess;
   });
 }

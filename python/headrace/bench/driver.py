@@ -6,6 +6,10 @@ from typing import Any
 Message = dict[str, Any]
 
 
+class Unsupported(Exception):
+    """From a driver's constructor: the loader cannot run this case, so its arm is skipped."""
+
+
 @dataclass(frozen=True)
 class Setup:
     """What one rank is told before its first run."""

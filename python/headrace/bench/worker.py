@@ -15,7 +15,7 @@ from typing import Any
 
 import headrace
 from headrace import _core
-from headrace.bench.driver import Driver, Message, Setup
+from headrace.bench.driver import Driver, Message, Setup, Unsupported
 
 PROTOCOL = 1
 
@@ -65,6 +65,8 @@ class Worker:
     def set_up(self, message: Message) -> Message:
         try:
             self.driver = make_driver(message)
+        except Unsupported as reason:
+            return {"skip": str(reason)}
         except ModuleNotFoundError as missing:
             if not message["packages"]:
                 raise

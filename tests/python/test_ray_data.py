@@ -1,0 +1,110 @@
+"""`headrace.ray`, on a private Ray."""
+
+import numpy as np
+import pytest
+import ray
+
+import headrace as hr
+import headrace.ray as hrr
+from headrace.bench import ray_cluster
+from headrace.ray._tasks import task_threads
+
+COUNT = 41
+TRAIN = hr.TrainTransform(size=16)
+EVAL = hr.EvalTransform(size=16, resize=18, dtype="uint8", layout="nhwc")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def private_ray(isolated_environment):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("RAY_ADDRESS", raising=False)
+        ray_cluster.connect(num_cpus=2)
+    ray.data.DataContext.get_current().enable_progress_bars = False
+    yield
+    ray.shutdown()
+
+
+@pytest.fixture(scope="module")
+def folder(cli, tmp_path_factory):
+    path = tmp_path_factory.mktemp("ray") / "images"
+    cli("prepare", f"images:{COUNT}", path)
+    return path
+
+
+def by_index(batches):
+    """The images and labels in the order of their indices, each of which must come once."""
+    indices, images, labels = map(np.concatenate, zip(*batches, strict=True))
+    assert sorted(indices) == list(range(len(indices)))
+    return images[np.argsort(indices)], labels[np.argsort(indices)]
+
+
+def from_ray(dataset):
+    return by_index((b["index"], b["image"], b["label"]) for b in dataset.iter_batches())
+
+
+def from_loader(loader):
+    return by_index((batch.indices, batch.images, batch.labels) for batch in loader)
+
+
+def test_each_execution_is_the_loaders_next_epoch(folder):
+    dataset = hrr.read_images(str(folder), TRAIN, seed=3, include_index=True, override_num_blocks=3)
+    loader = hr.ImageLoader(str(folder), transform=TRAIN, seed=3)
+    for _ in range(2):
+        np.testing.assert_equal(from_ray(dataset), from_loader(loader))
+
+
+def test_shards_in_a_bucket_are_read_with_their_options(cli, folder, serve):
+    store = serve()
+    cli("prepare", folder, store.bucket / "shards", "--format", "parquet")
+    options = {"storage_options": store.storage_options, "limit": 30}
+    dataset = hrr.read_images(
+        "s3://bucket/shards", EVAL, include_index=True, override_num_blocks=4, **options
+    )
+    expected = from_loader(hr.ImageLoader("s3://bucket/shards", transform=EVAL, **options))
+    np.testing.assert_equal(from_ray(dataset), expected)
+    assert hrr.read_images(str(folder), EVAL).columns() == ["image", "label"]
+
+
+def test_the_stage_loads_urls_and_encoded_bytes(folder):
+    files = sorted(folder.glob("*/*")) * 4
+    expected = hr.decode([file.read_bytes() for file in files], EVAL)
+    rows = [
+        {"index": i, "label": 0, "url": str(f), "jpeg": f.read_bytes()} for i, f in enumerate(files)
+    ]
+    table = ray.data.from_items(rows, override_num_blocks=1)
+    for column, batch_format in [("url", "numpy"), ("jpeg", "numpy"), ("jpeg", "pyarrow")]:
+        loaded = table.map_batches(
+            hrr.load_images(column, EVAL), batch_format=batch_format, batch_size=None
+        )
+        np.testing.assert_equal(from_ray(loaded)[0], expected)
+
+
+def test_the_stages_crops_repeat_only_with_a_seed(folder):
+    batch = {"image": [{"bytes": file.read_bytes(), "path": None} for file in folder.glob("*/*")]}
+
+    def crops(**options):
+        (table,) = hrr.load_images("image", TRAIN, **options)(batch)
+        return table
+
+    assert crops(seed=1) == crops(seed=1) != crops(seed=2)
+    assert crops() != crops()
+
+
+def test_a_task_decodes_on_its_share_of_the_cpus():
+    threads = ray.remote(task_threads)
+    assert ray.get([threads.options(num_cpus=cpus).remote() for cpus in (0.5, 1, 2)]) == [1, 1, 2]
+
+
+def test_bad_input_names_the_cause(folder):
+    for batch, cause in [
+        ({"uri": ["a"]}, "no column 'url'; the batch has uri"),
+        ({"url": [1]}, "not URLs or encoded images"),
+        ({"url": ["a", None]}, "empty cells"),
+        ({"url": [f"{folder}/gone.jpg"]}, "gone.jpg"),
+    ]:
+        with pytest.raises(hr.Error, match=cause):
+            list(hrr.load_images("url")(batch))
+    with pytest.raises(hr.Error, match="no images"):
+        hrr.read_images(f"{folder}/nothing")
+    with pytest.raises(hr.UsageError, match="on_error"):
+        hrr.read_images(str(folder), on_error="ignore")
