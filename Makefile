@@ -14,8 +14,9 @@ export RAY_USAGE_STATS_ENABLED := 0
 
 CONFIGURE = cmake -G Ninja --log-level=WARNING -S . \
 	-DCMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache)
-# Evaluates to the MinIO program, or to nothing where it cannot be installed.
-WITH_MINIO = HEADRACE_TEST_MINIO=$$(scripts/install-minio) && export HEADRACE_TEST_MINIO &&
+# Names the MinIO program, or nothing where it cannot be installed. The GCS emulator is in the venv.
+WITH_MINIO = HEADRACE_TEST_MINIO=$$(scripts/install-minio) && export HEADRACE_TEST_MINIO && \
+	export PATH="$(VENV)/bin:$$PATH" &&
 
 all:
 	@scripts/install-packages

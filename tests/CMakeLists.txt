@@ -17,3 +17,6 @@ foreach(layer base store tensor image serve bench)
   set_tests_properties(${layer} PROPERTIES TIMEOUT 600 ENVIRONMENT
                        "HEADRACE_PROGRAM=$<TARGET_FILE:headrace>;RC_PARAMS=seed=1")
 endforeach()
+
+# The built-in store is one of those that the conformance suite runs on.
+target_link_libraries(store_test PRIVATE headrace_serve)

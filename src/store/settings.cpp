@@ -14,9 +14,10 @@
 namespace headrace {
 namespace {
 
-constexpr std::array<std::pair<const char*, std::string StoreSettings::*>, 9> kTextOptions{{
+constexpr std::array<std::pair<const char*, std::string StoreSettings::*>, 10> kTextOptions{{
     {"endpoint_url", &StoreSettings::endpoint_url},
     {"region", &StoreSettings::region},
+    {"addressing_style", &StoreSettings::addressing_style},
     {"access_key_id", &StoreSettings::access_key_id},
     {"secret_access_key", &StoreSettings::secret_access_key},
     {"session_token", &StoreSettings::session_token},
@@ -67,6 +68,14 @@ std::string or_environment(const std::string& given, std::initializer_list<const
   return {};
 }
 
+http::Network find_network(const StoreSettings& settings) {
+  return {
+      or_environment(settings.ca_bundle, {"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"}),
+      or_environment("", {"http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"}),
+      or_environment("", {"https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"}),
+      or_environment("", {"no_proxy", "NO_PROXY"})};
+}
+
 std::string settings_path(const char* variable, std::string_view in_home) {
   const std::string path = environment_variable(variable).value_or(fmt::format("~/{}", in_home));
   return path.starts_with("~/") ? environment_variable("HOME").value_or("") + path.substr(1) : path;
@@ -96,7 +105,9 @@ std::string environment_fingerprint() {
   std::string fingerprint;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
-    if (std::any_of(kPrefixes.begin(), kPrefixes.end(),
+    const std::string_view name = text.substr(0, text.find('='));
+    if (name.ends_with("_proxy") || name.ends_with("_PROXY") ||
+        std::any_of(kPrefixes.begin(), kPrefixes.end(),
                     [&](const char* prefix) { return text.starts_with(prefix); })) {
       fingerprint.append(text).push_back('\0');
     }

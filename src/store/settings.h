@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "store/http/transfer.h"
 #include "store/store.h"
 
 namespace headrace {
@@ -10,6 +11,8 @@ namespace headrace {
 struct StoreSettings {
   std::string endpoint_url;
   std::string region;
+  /// Where an S3 bucket's name goes: "path", "virtual" (in the host name) or "auto".
+  std::string addressing_style;
   std::string access_key_id;
   std::string secret_access_key;
   std::string session_token;
@@ -27,6 +30,9 @@ StoreSettings parse_settings(const StorageOptions& options);
 
 /// `given` unless it is empty, else the first of these environment variables that is set, else "".
 std::string or_environment(const std::string& given, std::initializer_list<const char*> names);
+
+/// The proxies and authorities that the settings and the environment name.
+http::Network find_network(const StoreSettings& settings);
 
 /// The file that a variable names, else `in_home` below the user's home folder.
 std::string settings_path(const char* variable, std::string_view in_home);

@@ -1,7 +1,10 @@
 """Fixtures shared by the Python tests."""
 
 import os
+import socket
 import subprocess
+import time
+import urllib.request
 from pathlib import Path
 
 import pytest
@@ -66,3 +69,45 @@ def serve(tmp_path_factory):
     for server in started:
         if server.process.returncode is None:
             server.stop()
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    """A real S3 server on loopback with the bucket "test". Yields its `storage_options`."""
+    program = os.environ.get("HEADRACE_TEST_MINIO")
+    if not program:
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up("HEADRACE_TEST_MINIO names no MinIO program; `make test` installs one")
+    folder = tmp_path_factory.mktemp("minio")
+    (folder / "data" / "test").mkdir(parents=True)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    options = {
+        "endpoint_url": f"http://{address}",
+        "access_key_id": "headrace",
+        "secret_access_key": "headrace-secret",
+    }
+    environment = {
+        "HOME": str(folder),
+        "MINIO_ROOT_USER": options["access_key_id"],
+        "MINIO_ROOT_PASSWORD": options["secret_access_key"],
+        "MINIO_BROWSER": "off",
+        "MINIO_UPDATE": "off",
+    }
+    command = [program, "server", "--quiet", "--address", address, folder / "data"]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as server:
+        try:
+            while not _answers(f"http://{address}/minio/health/cluster"):
+                assert server.poll() is None, "MinIO did not start"
+                time.sleep(0.05)
+            yield options
+        finally:
+            server.kill()
+
+
+def _answers(url):
+    try:
+        urllib.request.urlopen(url, timeout=5).close()
+    except OSError:
+        return False
+    return True

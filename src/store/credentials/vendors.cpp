@@ -124,17 +124,19 @@ std::string complaint(std::string_view errors) {
 }
 
 /// The first tool that is installed decides.
-Credentials ask(const std::vector<Tool>& tools, const std::vector<std::string>& environment) {
+Credentials ask(const std::vector<Tool>& tools, std::string_view extra,
+                const std::vector<std::string>& environment) {
   std::vector<std::string> absent;
   for (const Tool& tool : tools) {
     const ToolResult result = run_tool(tool.command, environment);
-    if (result.status == kNotInstalled) {
-      absent.push_back(tool.name);
-      continue;
-    }
     const auto is_said = [&](const std::string& words) {
       return lowercase(result.errors).find(words) != std::string::npos;
     };
+    // An old version of a command lacks the sub-command.
+    if (result.status == kNotInstalled || is_said("invalid choice")) {
+      absent.push_back(tool.name);
+      continue;
+    }
     if (result.status == 0) {
       if (Credentials found = parse_output(tool, result.output); !found.anonymous()) return found;
     } else if (std::none_of(tool.ways_to_say_none.begin(), tool.ways_to_say_none.end(), is_said)) {
@@ -145,19 +147,22 @@ Credentials ask(const std::vector<Tool>& tools, const std::vector<std::string>& 
     }
     return {.origin = fmt::format("no credentials, since {} found none", tool.name)};
   }
-  return {.origin = fmt::format("no credentials, since neither {} is installed to find them",
-                                join(absent, " nor "))};
+  return {
+      .origin = fmt::format(
+          "no credentials, since neither {} is installed to find them (pip install 'headrace[{}]')",
+          join(absent, " nor "), extra)};
 }
 
-std::shared_ptr<Cache> shared_cache(const std::string& name, std::vector<Tool> tools) {
+std::shared_ptr<Cache> shared_cache(const char* extra, const std::string& profile,
+                                    std::vector<Tool> tools) {
   static constinit PerProcess<remote::Registry<Cache>> caches;
-  return caches->find_or_make(name + '\0' + environment_fingerprint(), [&] {
+  return caches->find_or_make(extra + profile + '\0' + environment_fingerprint(), [&] {
     // Copied now, since another thread may be changing it when the time comes to refresh.
     std::vector<std::string> environment;
     for (char** entry = environ; *entry != nullptr; ++entry) environment.emplace_back(*entry);
     return std::make_shared<Cache>(
-        [tools = std::move(tools), environment = std::move(environment)] {
-          return ask(tools, environment);
+        [extra, tools = std::move(tools), environment = std::move(environment)] {
+          return ask(tools, extra, environment);
         });
   });
 }
@@ -165,20 +170,21 @@ std::shared_ptr<Cache> shared_cache(const std::string& name, std::vector<Tool> t
 }  // namespace
 
 std::shared_ptr<Cache> from_aws(const std::string& profile) {
-  Tool cli{"the aws command",
+  Tool cli{"the aws command (2.9 or later)",
            {"aws", "configure", "export-credentials", "--format", "process"},
            {"no credentials found", "unable to locate credentials"}};
   if (!profile.empty()) cli.command.push_back("--profile=" + profile);
-  return shared_cache("aws:" + profile,
-                      {{"boto3", {python(), "-c", kBotocoreScript, profile}}, std::move(cli)});
+  return shared_cache("aws", profile,
+                      {{"botocore", {python(), "-c", kBotocoreScript, profile}}, std::move(cli)});
 }
 
 std::shared_ptr<Cache> from_google() {
-  return shared_cache("google", {{"google-auth", {python(), "-c", kGoogleAuthScript}},
-                                 {"the gcloud command",
-                                  {"gcloud", "auth", "application-default", "print-access-token"},
-                                  {"default credentials were not found"},
-                                  true}});
+  return shared_cache("gcp", "",
+                      {{"google-auth", {python(), "-c", kGoogleAuthScript}},
+                       {"the gcloud command",
+                        {"gcloud", "auth", "application-default", "print-access-token"},
+                        {"default credentials were not found"},
+                        true}});
 }
 
 void set_python(std::string path) { chosen_python() = std::move(path); }

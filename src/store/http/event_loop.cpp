@@ -131,7 +131,7 @@ void EventLoop::remove(Job& job) {
   jobs_.erase(&job);
 }
 
-EventLoop::RunningTransfer EventLoop::send(Request request, const std::string& ca_bundle,
+EventLoop::RunningTransfer EventLoop::send(Request request, const Network& network,
                                            Transfer::Listener& listener) {
   if (idle_handles_.empty()) {
     CURL* fresh = curl_easy_init();
@@ -139,7 +139,7 @@ EventLoop::RunningTransfer EventLoop::send(Request request, const std::string& c
     idle_handles_.push_back(fresh);
   }
   RunningTransfer transfer(
-      new Transfer(idle_handles_.back(), std::move(request), ca_bundle, listener), {this});
+      new Transfer(idle_handles_.back(), std::move(request), network, listener), {this});
   idle_handles_.pop_back();
   if (curl_multi_add_handle(multi_, transfer->easy()) != CURLM_OK) throw std::bad_alloc();
   return transfer;

@@ -45,7 +45,7 @@ class EventLoop {
   void post(std::function<void()> task);
   /// Forgets `job`. Only from a posted task.
   void remove(Job& job);
-  RunningTransfer send(Request request, const std::string& ca_bundle, Transfer::Listener& listener);
+  RunningTransfer send(Request request, const Network& network, Transfer::Listener& listener);
 
  private:
   friend class LoopPool;

@@ -72,6 +72,11 @@ std::string query_string(Query query) {
   return text;
 }
 
+void add_parameter(std::string& url, std::string_view name, std::string_view value) {
+  url += fmt::format("{}{}={}", url.find('?') == std::string::npos ? '?' : '&', name,
+                     percent_encode(value));
+}
+
 std::string UrlParts::origin() const { return lowercase(fmt::format("{}://{}", scheme, host)); }
 
 UrlParts split_url(std::string_view url) {

@@ -44,6 +44,9 @@ std::string percent_decode(std::string_view text);
 /// "?a=1&b=2", encoded and sorted, as SigV4 wants it; empty for no parameters.
 std::string query_string(Query query);
 
+/// Appends a parameter to a URL that may have some already.
+void add_parameter(std::string& url, std::string_view name, std::string_view value);
+
 /// Views into "scheme://user@host/path?query#fragment".
 struct UrlParts {
   std::string_view scheme;

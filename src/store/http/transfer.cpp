@@ -2,6 +2,7 @@
 
 #include <curl/curl.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -24,14 +25,17 @@ TransportError classify(CURLcode code, const Request& request, std::string_view 
   const std::string origin = split_url(request.url).origin();
   const std::string cause = printable(detail.empty() ? curl_easy_strerror(code) : detail);
   switch (code) {
-    case CURLE_PEER_FAILED_VERIFICATION:
     case CURLE_SSL_CACERT_BADFILE:
+      return {Kind::kFinal,
+              fmt::format("cannot read the trusted authorities ({}); ca_bundle, or the "
+                          "variable that stands for it, must name a PEM file",
+                          cause)};
+    case CURLE_PEER_FAILED_VERIFICATION:
       return {Kind::kFinal,
               fmt::format("cannot verify the certificate of {} ({}); for a private authority, name "
                           "its file in the storage option ca_bundle",
                           origin, cause)};
     case CURLE_URL_MALFORMAT:
-    case CURLE_UNSUPPORTED_PROTOCOL:
     case CURLE_TOO_MANY_REDIRECTS:
       return {Kind::kFinal,
               fmt::format("cannot use {} ({}); check the URL", origin, curl_easy_strerror(code))};
@@ -45,16 +49,27 @@ TransportError classify(CURLcode code, const Request& request, std::string_view 
   }
 }
 
+/// A wheel's own libcurl knows only where the system that built it keeps its authorities. The other
+/// paths are those of Debian, Red Hat, SUSE and Alpine.
+const char* find_system_ca_bundle() {
+  for (const char* path :
+       {curl_version_info(CURLVERSION_NOW)->cainfo, "/etc/ssl/certs/ca-certificates.crt",
+        "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (path != nullptr && access(path, R_OK) == 0) return path;
+  }
+  return nullptr;
+}
+
 curl_socket_t open_socket(void* /*user*/, curlsocktype /*purpose*/, curl_sockaddr* address) {
   return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
 }
 
 }  // namespace
 
-Transfer::Transfer(void* easy, Request request, const std::string& ca_bundle, Listener& listener)
+Transfer::Transfer(void* easy, Request request, const Network& network, Listener& listener)
     : easy_(easy), request_(std::move(request)), listener_(&listener) {
   static_assert(sizeof error_text_ >= CURL_ERROR_SIZE);
-  set_connection_options(ca_bundle);
+  set_connection_options(network);
   set_request_options();
 
   curl_easy_setopt(easy_, CURLOPT_PRIVATE, this);
@@ -91,7 +106,7 @@ Transfer::Transfer(void* easy, Request request, const std::string& ca_bundle, Li
 
 Transfer::~Transfer() { curl_slist_free_all(header_list_); }
 
-void Transfer::set_connection_options(const std::string& ca_bundle) {
+void Transfer::set_connection_options(const Network& network) {
   // HTTP/2 would put every request on one connection, and stores limit each connection's speed.
   curl_easy_setopt(easy_, CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
   curl_easy_setopt(easy_, CURLOPT_BUFFERSIZE, kBufferBytes);
@@ -105,15 +120,20 @@ void Transfer::set_connection_options(const std::string& ca_bundle) {
 #if CURL_AT_LEAST_VERSION(7, 87, 0)
   // A cancellation must not wait for a slow name server.
   curl_easy_setopt(easy_, CURLOPT_QUICK_EXIT, 1L);
-  // With a folder of authorities as well as a file, libcurl parses the file for every connection.
-  if (!ca_bundle.empty() || curl_version_info(CURLVERSION_NOW)->cainfo != nullptr) {
-    curl_easy_setopt(easy_, CURLOPT_CAPATH, nullptr);
-  }
 #endif
-  if (!ca_bundle.empty()) {
-    curl_easy_setopt(easy_, CURLOPT_CAINFO, ca_bundle.c_str());
-    curl_easy_setopt(easy_, CURLOPT_PROXY_CAINFO, ca_bundle.c_str());
-  }
+  // Left to itself, libcurl reads these from the environment while other threads may change it.
+  const bool secure = request_.url.starts_with("https:");
+  curl_easy_setopt(easy_, CURLOPT_PROXY,
+                   (secure ? network.https_proxy : network.http_proxy).c_str());
+  curl_easy_setopt(easy_, CURLOPT_NOPROXY, network.no_proxy.c_str());
+
+  static const char* const system_bundle = find_system_ca_bundle();
+  const char* bundle = network.ca_bundle.empty() ? system_bundle : network.ca_bundle.c_str();
+  if (bundle == nullptr) return;
+  curl_easy_setopt(easy_, CURLOPT_CAINFO, bundle);
+  curl_easy_setopt(easy_, CURLOPT_PROXY_CAINFO, bundle);
+  // With a folder of authorities as well as a file, libcurl parses the file for every connection.
+  curl_easy_setopt(easy_, CURLOPT_CAPATH, nullptr);
 }
 
 void Transfer::set_request_options() {

@@ -10,6 +10,15 @@ struct curl_slist;
 
 namespace headrace::http {
 
+/// How servers are reached, and whom to trust.
+struct Network {
+  std::string ca_bundle;  ///< A PEM file; empty for the system's authorities.
+  // As in the environment variables of these names, but "" is no proxy.
+  std::string http_proxy;
+  std::string https_proxy;
+  std::string no_proxy;
+};
+
 /// Why a transfer ended without a whole reply.
 struct TransportError {
   enum class Kind {
@@ -37,8 +46,8 @@ class Transfer {
     ~Listener() = default;
   };
 
-  /// Sets up the libcurl handle `easy`. An empty `ca_bundle` trusts the system's authorities.
-  Transfer(void* easy, Request request, const std::string& ca_bundle, Listener& listener);
+  /// Sets up the libcurl handle `easy`.
+  Transfer(void* easy, Request request, const Network& network, Listener& listener);
   Transfer(const Transfer&) = delete;
   Transfer& operator=(const Transfer&) = delete;
   ~Transfer();
@@ -56,7 +65,7 @@ class Transfer {
   void end(int curl_code);
 
  private:
-  void set_connection_options(const std::string& ca_bundle);
+  void set_connection_options(const Network& network);
   void set_request_options();
   void announce_head();
   bool take_header(std::string_view line);

@@ -5,6 +5,7 @@
 
 #include "base/parallel.h"
 #include "base/random.h"
+#include "base/request_log.h"
 #include "base/units.h"
 
 namespace headrace::remote {
@@ -71,6 +72,7 @@ void Call::request_slot() {
   throw_if_stopped(io_.stop);
   state_ = State::kQueued;
   if (traffic_.try_enter()) return use_slot();
+  queued_at_ = monotonic_seconds();
   traffic_.enter_later([self = shared_from_this()]() mutable {
     http::EventLoop& loop = *self->loop_;
     loop.post([self = std::move(self)] { self->guarded([&] { self->use_slot(); }); });
@@ -98,10 +100,11 @@ bool Call::send(Attempt& attempt) {
   try {
     if (!service_.authorize(request, grant)) return false;
   } catch (const Error& error) {
+    if (std::string_view(error.what()).starts_with(service_.url(key_))) throw;
     fail_with(error.kind(), error.what());
   }
   const double now = monotonic_seconds();
-  attempt = {.transfer = loop_->send(std::move(request), service_.settings().ca_bundle, *this),
+  attempt = {.transfer = loop_->send(std::move(request), service_.settings().network, *this),
              .grant = std::move(grant),
              .sent_at = now,
              .wait_began_at = now};
@@ -111,8 +114,15 @@ bool Call::send(Attempt& attempt) {
 }
 
 void Call::drop(Attempt& attempt) {
-  if (attempt.transfer && attempt.transfer->bytes_sent() > 0 && io_.counters != nullptr) {
-    io_.counters->bytes_written += attempt.transfer->bytes_sent();
+  if (!attempt.transfer) return;
+  http::Transfer& transfer = *attempt.transfer;
+  if (transfer.bytes_sent() > 0 && io_.counters != nullptr) {
+    io_.counters->bytes_written += transfer.bytes_sent();
+  }
+  if (RequestLog& log = client_request_log(); log.recording()) {
+    const double now = monotonic_seconds();
+    log.add({attempt.sent_at, attempt.answered ? attempt.answered_at : now, now,
+             transfer.bytes_sent() + transfer.bytes_received(), transfer.reply().status});
   }
   attempt = {};
 }
@@ -121,7 +131,7 @@ void Call::finish(std::exception_ptr error) {
   if (std::exchange(state_, State::kFinished) == State::kFinished) return;
   drop(first_);
   drop(hedge_);
-  if (!error) traffic_.on_success();
+  if (!error) traffic_.on_success(monotonic_seconds());
   release_slot();
   if (io_.counters != nullptr) flush_counters(*io_.counters);
   loop_->post([self = shared_from_this(), error = std::move(error)]() mutable {
@@ -134,10 +144,14 @@ void Call::tick() noexcept {
   if (state_ == State::kFinished) return;
   guarded([&] {
     throw_if_stopped(io_.stop);
-    if (state_ == State::kQueued) return;
     if (state_ == State::kBlocked) return request_slot();
-    check_deadline();
     const double now = monotonic_seconds();
+    if (state_ == State::kQueued) {
+      // Waiting for a turn is fine for as long as those ahead get somewhere.
+      if (now - std::max(queued_at_, traffic_.progressed_at()) > timeout_seconds_) time_out();
+      return;
+    }
+    check_deadline(now);
     if (state_ == State::kBackingOff) {
       if (now >= resume_at_) request_slot();
       return;
@@ -148,13 +162,17 @@ void Call::tick() noexcept {
   });
 }
 
-void Call::check_deadline() {
+void Call::check_deadline(double now) {
   seconds_since_progress_ += kTick;
   if (bytes_since_progress_ >= kProgressBytes) {
     bytes_since_progress_ = 0;
     seconds_since_progress_ = 0;
+    traffic_.on_bytes_moved(now);
   }
-  if (seconds_since_progress_ < timeout_seconds_) return;
+  if (seconds_since_progress_ >= timeout_seconds_) time_out();
+}
+
+void Call::time_out() const {
   fail_with(
       ErrorKind::kUnavailable,
       fmt::format("no progress for {} in {} attempts{}; try again later, or raise the storage "
@@ -207,6 +225,7 @@ void Call::on_head(http::Transfer& transfer) noexcept {
       traffic_.on_progress(attempt.wait(), attempt.wait_seconds, attempt.sent_at, now);
     }
     attempt.answered = true;
+    attempt.answered_at = now;
     attempt.wait_seconds = 0;
     attempt.wait_began_at = now;
     if (!wants(transfer.reply().status)) return;

@@ -60,6 +60,7 @@ class Call : public http::EventLoop::Job,
     http::EventLoop::RunningTransfer transfer;
     Grant grant;
     double sent_at = 0;
+    double answered_at = 0;
     bool answered = false;
     bool accepted = false;
     uint64_t bytes_seen = 0;  ///< Sent and received, as of the last tick.
@@ -95,7 +96,8 @@ class Call : public http::EventLoop::Job,
   bool send(Attempt& attempt);
   void drop(Attempt& attempt);
   void watch(Attempt& attempt, double now);
-  void check_deadline();
+  void check_deadline(double now);
+  [[noreturn]] void time_out() const;
   void on_failure(Attempt& attempt, const Failure& failure);
   void back_off(const Failure& failure);
   Attempt& attempt_of(const http::Transfer& transfer);
@@ -111,6 +113,7 @@ class Call : public http::EventLoop::Job,
   bool has_slot_ = false;
   Attempt first_;
   Attempt hedge_;
+  double queued_at_ = 0;
   double resume_at_ = 0;
   int failures_ = 0;
   int throttles_ = 0;

@@ -62,14 +62,15 @@ class ReadCall final : public Call {
   std::optional<Failure> on_reply(const http::Request& /*request*/,
                                   const http::Reply& reply) override {
     unsized_.reset();
-    if (reply.status == 416) {
+    const auto range = http::parse_content_range(reply.header("content-range"));
+    // Some servers answer a range past the end with an empty 206.
+    if (reply.status == 416 || (reply.status == 206 && !range && ranged_ && !size_)) {
       // That reply tells neither size nor version; the head of a plain GET does.
       past_the_end_ = true;
       return bad_reply("the range starts past the end");
     }
     reply_version_ = service().version_of(reply);
     if (reply.status == 206) {
-      const auto range = http::parse_content_range(reply.header("content-range"));
       if (!range || range->begin > next_) return bad_reply("the server sent another range");
       service().set_honours_ranges(true);
       adopt(*range);
@@ -187,6 +188,7 @@ void start_read(Service& service, http::Request whole_object, ReadRequest reques
 
 std::optional<ObjectInfo> stat_by_reading(Store& store, const std::string& key,
                                           const IoContext& io) {
+  if (key.empty() || key.ends_with('/')) return std::nullopt;
   StatSink sink;
   store.read({key, 0, 1}, sink, io);
   try {

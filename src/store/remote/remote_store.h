@@ -13,9 +13,7 @@ namespace headrace::remote {
 class RemoteStore : public Store, public Service {
  public:
   explicit RemoteStore(const StoreSettings& settings)
-      : Service({or_environment(settings.ca_bundle,
-                                {"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"}),
-                 settings.timeout_seconds}) {}
+      : Service({find_network(settings), settings.timeout_seconds}) {}
 
   std::string url(std::string_view key) const override = 0;
 

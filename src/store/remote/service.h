@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/per_process.h"
-#include "store/http/message.h"
+#include "store/http/transfer.h"
 #include "store/remote/traffic.h"
 
 namespace headrace::remote {
@@ -32,7 +32,7 @@ Failure failure_from_status(const http::Request& request, const http::Reply& rep
                             std::string_view detail);
 
 struct ConnectionSettings {
-  std::string ca_bundle;  ///< Empty for the system's.
+  http::Network network;
   /// A request fails after this long without progress.
   double timeout_seconds = 60;
 };

@@ -47,7 +47,8 @@ void Traffic::admit_waiting(std::unique_lock<std::mutex>& lock) {
   }
 }
 
-void Traffic::on_success() {
+void Traffic::on_success(double now) {
+  progressed_at_ = now;
   const std::lock_guard lock(mutex_);
   limit_ += kLimitGainPerSuccess;
   hedge_budget_ = std::min(hedge_budget_ + kHedgesPerSuccess, kHedgeBurst);

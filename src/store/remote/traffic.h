@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <limits>
@@ -17,7 +18,10 @@ class Traffic {
   void enter_later(std::function<void()> admit);
   void leave();
 
-  void on_success();
+  void on_success(double now);
+  void on_bytes_moved(double now) { progressed_at_ = now; }
+  /// When either of those was last called.
+  double progressed_at() const { return progressed_at_; }
   /// The store asked to slow down, in reply to an attempt sent at `sent_at`.
   void on_throttled(double sent_at, double now);
 
@@ -46,6 +50,7 @@ class Traffic {
 
   static constexpr double kHedgeBurst = 16;
 
+  std::atomic<double> progressed_at_ = 0;
   mutable std::mutex mutex_;
   int in_flight_ = 0;
   double limit_ = std::numeric_limits<double>::infinity();

@@ -92,6 +92,9 @@ class Writer final : public ObjectWriter {
     if (!published.version && published.repeated) published.version = version_if_ours(tail);
     pending_.clear();
     clean_up();
+    if (published.version && published.version->empty()) {
+      published.version = store_.stat(key_, io_).value_or(ObjectInfo{}).version;
+    }
     if (published.version) return {key_, size_, std::move(*published.version)};
     if (options_.overwrite) {
       fail(ErrorKind::kUnavailable, "{}: the store has dropped the upload; write it again",

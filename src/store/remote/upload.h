@@ -12,7 +12,8 @@ namespace headrace::remote {
 
 /// The answer to the request that makes an object visible.
 struct Published {
-  /// Unset if the store refused because the key exists or the upload is gone.
+  /// Unset if the store refused because the key exists or the upload is gone; empty if it succeeded
+  /// without saying.
   std::optional<std::string> version;
   /// Whether an earlier attempt may have taken effect, and so caused that refusal.
   bool repeated = false;

@@ -79,6 +79,14 @@ StoreSettings with_aws_defaults(StoreSettings settings) {
   if (!settings.endpoint_url.empty()) {
     settings.endpoint_url = normalize_endpoint(settings.endpoint_url, "https");
   }
+  std::string& style = settings.addressing_style;
+  fill(style, profile["s3.addressing_style"]);
+  fill(style, "auto");
+  style = lowercase(style);
+  if (style != "auto" && style != "path" && style != "virtual") {
+    fail(ErrorKind::kUsage, "addressing_style is '{}'; use auto, path or virtual",
+         printable(style));
+  }
   fill(settings.ca_bundle, or_environment("", {"AWS_CA_BUNDLE"}));
   fill(settings.ca_bundle, profile["ca_bundle"]);
   fill(settings.region, or_environment("", {"AWS_REGION", "AWS_DEFAULT_REGION"}));
@@ -113,16 +121,18 @@ std::unique_ptr<Identity> choose_identity(const StoreSettings& settings) {
       settings.requester_pays.empty() && !has_credential_settings(settings));
 }
 
-std::string bucket_url(const std::string& endpoint, const std::string& bucket,
+std::string bucket_url(const StoreSettings& settings, const std::string& bucket,
                        std::string_view region) {
-  if (!endpoint.empty()) return endpoint + '/' + bucket;
-  const std::string host =
-      fmt::format("s3.{}.amazonaws.com{}", region, region.starts_with("cn-") ? ".cn" : "");
+  const bool on_aws = settings.endpoint_url.empty();
+  std::string url = on_aws ? fmt::format("https://s3.{}.amazonaws.com{}", region,
+                                         region.starts_with("cn-") ? ".cn" : "")
+                           : settings.endpoint_url;
   // A dot defeats the wildcard certificate, and the other characters cannot be in a host name.
-  const bool fits_host =
-      bucket.find_first_of("._") == std::string::npos && bucket == lowercase(bucket);
-  return fits_host ? fmt::format("https://{}.{}", bucket, host)
-                   : fmt::format("https://{}/{}", host, bucket);
+  const bool in_host =
+      settings.addressing_style == "virtual" ||
+      (settings.addressing_style != "path" && on_aws &&
+       bucket.find_first_of("._") == std::string::npos && bucket == lowercase(bucket));
+  return in_host ? url.insert(url.find("://") + 3, bucket + '.') : url + '/' + bucket;
 }
 
 bool is_region_name(std::string_view name) {

@@ -125,7 +125,7 @@ class S3Store final : public remote::RemoteStore {
   bool authorize(http::Request& request, remote::Grant& grant) override {
     Signer signer{identity_->get(request.is_read()), region()};
     if (!signer.keys) return false;
-    request.url.insert(0, bucket_url(options_.endpoint_url, bucket_, signer.region));
+    request.url.insert(0, bucket_url(options_, bucket_, signer.region));
     if (!options_.requester_pays.empty()) {
       request.headers.emplace_back("x-amz-request-payer", "requester");
     }

@@ -1,0 +1,167 @@
+#include "store/gcs/gcs_store.h"
+
+#include "base/text.h"
+#include "store/credentials/vendors.h"
+#include "store/gcs/gcs_upload.h"
+#include "store/gcs/json.h"
+#include "store/remote/ranged_read.h"
+
+namespace headrace::gcs {
+namespace {
+
+using credentials::Credentials;
+using credentials::Identity;
+using remote::Failure;
+
+std::string find_endpoint(const StoreSettings& settings) {
+  if (!settings.endpoint_url.empty()) return normalize_endpoint(settings.endpoint_url, "https");
+  const auto emulator = environment_variable("STORAGE_EMULATOR_HOST");
+  return emulator ? normalize_endpoint(trim(*emulator), "http") : "https://storage.googleapis.com";
+}
+
+std::string find_payer(const StoreSettings& settings) {
+  if (settings.requester_pays != "true") return settings.requester_pays;
+  std::string project = or_environment(
+      "", {"GOOGLE_CLOUD_QUOTA_PROJECT", "GOOGLE_CLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT"});
+  if (project.empty()) {
+    fail(ErrorKind::kUsage,
+         "on GCS a project must pay; give its name as the storage option requester_pays, or set "
+         "GOOGLE_CLOUD_PROJECT");
+  }
+  return project;
+}
+
+Identity choose_identity(const StoreSettings& settings) {
+  if (settings.anonymous) {
+    return Identity({.origin = "no credentials, since the storage option anonymous is set"});
+  }
+  if (!settings.token.empty()) {
+    return Identity({.token = settings.token, .origin = "the token in the storage options"});
+  }
+  if (settings.endpoint_url.empty() && environment_variable("STORAGE_EMULATOR_HOST")) {
+    return Identity({.origin = "no credentials, since STORAGE_EMULATOR_HOST is set"});
+  }
+  const bool configured = environment_variable("GOOGLE_APPLICATION_CREDENTIALS") ||
+                          !read_settings_file(settings_path("CLOUDSDK_CONFIG", ".config/gcloud") +
+                                              "/application_default_credentials.json")
+                               .empty();
+  return {credentials::from_google(), !configured && settings.requester_pays.empty()};
+}
+
+/// Requests name their target relative to the endpoint.
+class GcsStore final : public remote::RemoteStore {
+ public:
+  GcsStore(std::string bucket, const StoreSettings& settings)
+      : RemoteStore(settings),
+        bucket_(std::move(bucket)),
+        endpoint_(find_endpoint(settings)),
+        payer_(find_payer(settings)),
+        identity_(choose_identity(settings)) {}
+
+  StoreCapabilities capabilities() const override { return {.ranges = honours_ranges()}; }
+  std::string url(std::string_view key) const override {
+    return fmt::format("gs://{}/{}", bucket_, key);
+  }
+
+  std::optional<ObjectInfo> stat(const std::string& key, const IoContext& io) override {
+    if (key.empty() || key.ends_with('/')) return std::nullopt;
+    std::optional<ObjectInfo> object;
+    perform(*this,
+            {key,
+             {.url = object_path(bucket_, key)},
+             {404},
+             [&](const http::Reply& reply) { object = parse_object(reply.body); }},
+            io);
+    return object;
+  }
+
+  ListPage list(const ListRequest& request, const IoContext& io) override {
+    http::Query query{{"prefix", request.prefix},
+                      {"fields", "items(name,size,generation),prefixes,nextPageToken"}};
+    if (!request.recursive) query.emplace_back("delimiter", "/");
+    if (!request.start_after.empty()) query.emplace_back("startOffset", request.start_after);
+    if (!request.page_token.empty()) query.emplace_back("pageToken", request.page_token);
+    ListPage page;
+    perform(*this,
+            {.key = request.prefix,
+             .request = {.url = "/storage/v1/b/" + bucket_ + "/o" + http::query_string(query)},
+             .parse = [&](const http::Reply& reply) { page = parse_listing(reply.body); }},
+            io);
+    // startOffset includes its own key.
+    std::erase_if(page.objects, [&](const ObjectInfo& object) {
+      return object.key <= request.start_after || object.key.find(kPartMark) != std::string::npos;
+    });
+    return remote::checked_page(*this, request, std::move(page));
+  }
+
+  void read(ReadRequest request, ReadSink& sink, const IoContext& io) override {
+    // Without that header an object stored with gzip is inflated, and Range is ignored.
+    http::Request get{.url = "/download" + object_path(bucket_, request.key) + "?alt=media",
+                      .headers = {{"accept-encoding", "gzip"}}};
+    start_read(*this, std::move(get), std::move(request), sink, io);
+  }
+
+  std::unique_ptr<ObjectWriter> write(const std::string& key, const WriteOptions& options,
+                                      const IoContext& io) override {
+    return make_writer(*this, key, make_upload(*this, bucket_, key, options.overwrite), options,
+                       io);
+  }
+
+  void remove(const std::string& key, const IoContext& io) override {
+    if (!key.empty()) perform(*this, {key, {"DELETE", object_path(bucket_, key)}, {404}}, io);
+  }
+
+ private:
+  bool authorize(http::Request& request, remote::Grant& grant) override {
+    const auto found = identity_.get(request.is_read());
+    if (!found) return false;
+    request.url.insert(0, endpoint_);
+    if (!payer_.empty()) http::add_parameter(request.url, "userProject", payer_);
+    if (!found->anonymous())
+      request.headers.emplace_back("authorization", "Bearer " + found->token);
+    grant = found;
+    return true;
+  }
+
+  Failure diagnose(const http::Request& request, const remote::Grant& grant,
+                   const http::Reply& reply) override {
+    const auto& used = *static_cast<const Credentials*>(grant.get());
+    const std::string detail = parse_error(reply.body);
+    Failure failure = remote::failure_from_status(request, reply, detail);
+    if (lowercase(detail).find("requester pays") != std::string::npos) {
+      failure.kind = ErrorKind::kPermissionDenied;
+      failure.message += "; name the project that pays in the storage option requester_pays";
+    } else if (failure.kind == ErrorKind::kPermissionDenied) {
+      if (identity_.on_refused(used, reply.status == 401)) {
+        failure.next = Failure::Next::kRetryBriefly;
+      }
+      failure.message += fmt::format(
+          "; the request had {}; {}", used.origin,
+          used.anonymous() || reply.status == 401
+              ? "run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS"
+              : "check that account's roles on the bucket");
+    }
+    return failure;
+  }
+
+  std::string version_of(const http::Reply& reply) const override {
+    return std::string(reply.header("x-goog-generation"));
+  }
+
+  void require_version(http::Request& request, const std::string& version) const override {
+    http::add_parameter(request.url, "ifGenerationMatch", version);
+  }
+
+  const std::string bucket_;
+  const std::string endpoint_;
+  const std::string payer_;
+  Identity identity_;
+};
+
+}  // namespace
+
+std::shared_ptr<Store> make_store(const std::string& bucket, const StoreSettings& settings) {
+  return std::make_shared<GcsStore>(bucket, settings);
+}
+
+}  // namespace headrace::gcs

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "store/remote/upload.h"
+
+namespace headrace::gcs {
+
+/// In the name of every temporary object of an upload. Listings leave those out.
+inline constexpr std::string_view kPartMark = ".headrace-part-";
+
+/// An object's path in the JSON API.
+std::string object_path(const std::string& bucket, const std::string& key);
+
+/// Large objects go up in XML multipart uploads. Those take no precondition, and emulators lack
+/// them, so in these two cases the parts are temporary objects that are then composed.
+std::unique_ptr<remote::UploadProtocol> make_upload(remote::RemoteStore& store, std::string bucket,
+                                                    std::string key, bool overwrite);
+
+}  // namespace headrace::gcs

@@ -1,0 +1,96 @@
+#include "store/gcs/json.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "store/http/message.h"
+#include "store/s3/xml.h"
+
+namespace headrace::gcs {
+namespace {
+
+using Json = nlohmann::json;
+
+/// Google sends 64-bit numbers as text, and some emulators as numbers.
+std::string digits(const Json& value) {
+  return value.is_number() ? value.dump() : value.get<std::string>();
+}
+
+ObjectInfo object_from(const Json& item) {
+  const auto size = http::parse_unsigned(digits(item.at("size")));
+  if (!size) fail(ErrorKind::kInvalidData, "an object's size is not a number");
+  return {item.at("name").get<std::string>(), *size, digits(item.at("generation"))};
+}
+
+/// Null, which is also an empty list, if the member is absent.
+const Json& member(const Json& document, const char* name) {
+  static const Json none;
+  return document.contains(name) ? document[name] : none;
+}
+
+std::string to_text(const Json& document) {
+  return document.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+template <typename Convert>
+auto parse(std::string_view body, Convert&& convert) {
+  try {
+    const Json document = Json::parse(body);
+    if (document.is_object() && !document.contains("error")) return convert(document);
+  } catch (const Json::exception&) {  // NOLINT(bugprone-empty-catch): reported below.
+  }
+  if (const std::string error = parse_error(body); !error.empty()) {
+    fail(ErrorKind::kInvalidData, "the store reported an error ({})", printable(error));
+  }
+  fail(ErrorKind::kInvalidData, "the reply is not what GCS sends; check the endpoint");
+}
+
+}  // namespace
+
+ObjectInfo parse_object(std::string_view body) { return parse(body, object_from); }
+
+ListPage parse_listing(std::string_view body) {
+  return parse(body, [](const Json& document) {
+    ListPage page;
+    for (const Json& item : member(document, "items")) {
+      ObjectInfo object = object_from(item);
+      if (!object.key.ends_with('/')) page.objects.push_back(std::move(object));
+    }
+    for (const Json& prefix : member(document, "prefixes")) {
+      page.folders.push_back(prefix.get<std::string>());
+    }
+    if (const Json& token = member(document, "nextPageToken"); !token.is_null())
+      token.get_to(page.next_page_token);
+    std::ranges::sort(page.objects, {}, &ObjectInfo::key);
+    std::ranges::sort(page.folders);
+    return page;
+  });
+}
+
+std::string parse_error(std::string_view body) {
+  try {
+    return Json::parse(body).at("error").at("message").get<std::string>();
+  } catch (const Json::exception&) {
+    // A refused download is explained in plain text.
+    return trim(body).starts_with('<') || trim(body).starts_with('{')
+               ? s3::parse_error(body).summary()
+               : std::string(trim(body).substr(0, 400));
+  }
+}
+
+std::string empty_object_document(const std::string& name) {
+  return fmt::format(
+      "--headrace\r\nContent-Type: application/json\r\n\r\n{}\r\n"
+      "--headrace\r\nContent-Type: application/octet-stream\r\n\r\n\r\n--headrace--",
+      to_text({{"name", name}}));
+}
+
+std::string compose_document(const std::vector<std::string>& sources) {
+  Json document{{"destination", {{"contentType", "application/octet-stream"}}}};
+  for (const std::string& name : sources) document["sourceObjects"].push_back({{"name", name}});
+  return to_text(document);
+}
+
+}  // namespace headrace::gcs

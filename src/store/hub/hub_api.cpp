@@ -1,0 +1,260 @@
+#include "store/hub/hub_api.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/parallel.h"
+#include "base/text.h"
+
+namespace headrace::hub {
+namespace {
+
+constexpr int kMaxHops = 8;
+constexpr double kSecondsToKeepFailure = 1;
+
+bool is_switched_on(const char* variable) {
+  const std::string value = lowercase(or_environment("", {variable}));
+  return value == "1" || value == "true" || value == "yes" || value == "on";
+}
+
+std::string find_token(const StoreSettings& settings) {
+  if (settings.anonymous) return {};
+  if (!settings.token.empty() || is_switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) {
+    return settings.token;
+  }
+  if (std::string token = or_environment("", {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
+      !token.empty()) {
+    return token;
+  }
+  std::string path = settings_path("XDG_CACHE_HOME", ".cache") + "/huggingface/token";
+  if (environment_variable("HF_HOME")) path = settings_path("HF_HOME", "") + "/token";
+  if (environment_variable("HF_TOKEN_PATH")) path = settings_path("HF_TOKEN_PATH", "");
+  return std::string(trim(read_settings_file(path)));
+}
+
+std::string find_endpoint(const StoreSettings& settings) {
+  const std::string named = or_environment(settings.endpoint_url, {"HF_ENDPOINT"});
+  return normalize_endpoint(named.empty() ? "huggingface.co" : named, "https");
+}
+
+/// The wait that `RateLimit: "resolvers";r=0;t=SECONDS` asks for.
+std::optional<uint64_t> seconds_until_quota(std::string_view header) {
+  for (const std::string& field : split(header, ';')) {
+    if (trim(field).starts_with("t=")) return http::parse_unsigned(trim(field).substr(2));
+  }
+  return std::nullopt;
+}
+
+/// False if `body` is no page of a tree.
+bool add_tree_page(const std::string& body, const ListRequest& request, const std::string& version,
+                   ListPage& page) try {
+  const auto entries = nlohmann::json::parse(body);
+  if (!entries.is_array()) return false;
+  for (const nlohmann::json& entry : entries) {
+    const bool is_file = entry.at("type") == "file";
+    const std::string key = entry.at("path").get<std::string>() + (is_file ? "" : "/");
+    if (!key.starts_with(request.prefix) || key <= request.start_after) continue;
+    const size_t slash = key.find('/', request.prefix.size());
+    if (!request.recursive && slash != std::string::npos) {
+      page.folders.push_back(key.substr(0, slash + 1));
+    } else if (is_file) {
+      page.objects.push_back({key, entry.at("size").get<uint64_t>(), version});
+    }
+  }
+  return true;
+} catch (const nlohmann::json::exception&) {
+  return false;
+}
+
+}  // namespace
+
+HubApi::HubApi(Repository repository, const StoreSettings& settings,
+               remote::ConnectionSettings connection)
+    : Service(std::move(connection)),
+      repository_(std::move(repository)),
+      endpoint_(find_endpoint(settings)),
+      token_(find_token(settings)),
+      offline_(is_switched_on("HF_HUB_OFFLINE")) {}
+
+std::string HubApi::url(std::string_view key) const {
+  return fmt::format("{}/{}", repository_.url(), key);
+}
+
+std::string HubApi::commit() const {
+  const std::string* pinned = commit_;
+  return pinned != nullptr ? *pinned : "";
+}
+
+bool HubApi::pin(std::string_view commit) {
+  auto fresh = std::make_unique<const std::string>(commit);
+  const std::string* pinned = nullptr;
+  if (commit_.compare_exchange_strong(pinned, fresh.get())) pinned = fresh.release();
+  return commit.empty() || pinned->empty() || *pinned == commit;
+}
+
+std::string HubApi::revision() const {
+  return http::percent_encode(commit().empty() ? repository_.revision : commit());
+}
+
+std::string HubApi::file_url(const std::string& key) const {
+  return fmt::format("{}/{}/resolve/{}/{}", endpoint_, repository_.path(), revision(),
+                     http::percent_encode(key, "/"));
+}
+
+bool HubApi::is_own(const http::Request& request) const {
+  return http::split_url(request.url).origin() == http::split_url(endpoint_).origin();
+}
+
+bool HubApi::authorize(http::Request& request, remote::Grant& /*grant*/) {
+  if (offline_) {
+    fail(ErrorKind::kUsage, "HF_HUB_OFFLINE forbids requests; unset it, or load from a folder");
+  }
+  request.headers.emplace_back("accept-encoding", "identity");
+  if (!token_.empty() && is_own(request)) {
+    request.headers.emplace_back("authorization", "Bearer " + token_);
+  }
+  return true;
+}
+
+remote::Failure HubApi::diagnose(const http::Request& request, const remote::Grant& /*grant*/,
+                                 const http::Reply& reply) {
+  remote::Failure failure =
+      remote::failure_from_status(request, reply, reply.header("x-error-message"));
+  const std::string_view code = reply.header("x-error-code");
+  if (const auto seconds = seconds_until_quota(reply.header("ratelimit"));
+      seconds && reply.status == 429) {
+    failure.min_wait_seconds = *seconds + 1;
+  } else if (code == "GatedRepo") {
+    failure.message += fmt::format(
+        "; the repository is gated, so ask for access at {}/{} and {}", endpoint_,
+        repository_.path(), token_.empty() ? "set HF_TOKEN" : "check that HF_TOKEN is yours");
+  } else if (code == "RevisionNotFound") {
+    failure.message += "; check the revision after the '@'";
+  } else if (code == "RepoNotFound" || failure.kind == ErrorKind::kPermissionDenied) {
+    failure.message += token_.empty() ? "; check the repository's name, or set HF_TOKEN"
+                                      : "; check the repository's name and the token";
+  }
+  return failure;
+}
+
+std::string HubApi::version_of(const http::Reply& reply) const {
+  return commit().empty() ? remote::bare_etag(reply.header("etag")) : commit();
+}
+
+std::shared_ptr<const ResolvedFile> HubApi::resolve(const std::string& key) {
+  {
+    const std::lock_guard lock(lookups_->mutex);
+    const auto [entry, is_new] = lookups_->by_key.try_emplace(key);
+    Lookup& lookup = entry->second;
+    if (!is_new && !lookup.error) return lookup.file;
+    if (lookup.error && monotonic_seconds() < lookup.failed_at + kSecondsToKeepFailure) {
+      std::rethrow_exception(lookup.error);
+    }
+    lookup = {};
+  }
+  look_up(key, file_url(key), 0);
+  return nullptr;
+}
+
+void HubApi::forget(const std::string& key, const ResolvedFile* stale) {
+  const std::lock_guard lock(lookups_->mutex);
+  const auto entry = lookups_->by_key.find(key);
+  if (entry != lookups_->by_key.end() && entry->second.file.get() == stale) {
+    lookups_->by_key.erase(entry);
+  }
+}
+
+// Without a Range, since a URL that is resolved with one serves no other. The request belongs to
+// no one job, so none can cancel it.
+void HubApi::look_up(const std::string& key, std::string url, int hops) {
+  remote::Exchange head{key, {"HEAD", url}, {301, 302, 303, 307, 308, 404, 405, 501}};
+  start_exchange(*this, std::move(head), {},
+                 [this, key, url = std::move(url), hops](const std::exception_ptr& error,
+                                                         const remote::Outcome& outcome) {
+                   Lookup result;
+                   try {
+                     if (error) std::rethrow_exception(error);
+                     const auto file = follow(key, url, hops, outcome.reply);
+                     if (!file) return;
+                     result.file = std::make_shared<ResolvedFile>(*file);
+                   } catch (...) {
+                     result = {nullptr, std::current_exception(), monotonic_seconds()};
+                   }
+                   const std::lock_guard lock(lookups_->mutex);
+                   lookups_->by_key[key] = std::move(result);
+                 });
+}
+
+std::optional<ResolvedFile> HubApi::follow(const std::string& key, const std::string& url, int hops,
+                                           const http::Reply& reply) {
+  if (reply.status == 404) {
+    if (reply.header("x-error-code").starts_with("Re")) {  // RepoNotFound or RevisionNotFound.
+      fail(ErrorKind::kNotFound, "{}: {}", this->url(key),
+           diagnose({.url = url}, {}, reply).message);
+    }
+    return ResolvedFile{};
+  }
+  http::Request next{.url = url};
+  const bool redirected = reply.status / 100 == 3;
+  if (redirected) next.url = http::resolve_reference(url, std::string(reply.header("location")));
+  const bool arrived = !redirected || !is_own(next);
+  const std::string_view named = reply.header("x-repo-commit");
+  if ((arrived || !named.empty()) && !pin(named)) {
+    next.url = file_url(key);  // The branch has moved since another file was resolved.
+  } else if (arrived) {
+    auto size = http::parse_unsigned(reply.header("x-linked-size"));
+    if (!size && reply.status == 200) size = http::parse_unsigned(reply.header("content-length"));
+    return ResolvedFile{std::move(next.url), size,
+                        reply.status == 200 ? version_of(reply) : commit()};
+  }
+  if (hops == kMaxHops) {
+    fail(ErrorKind::kUnavailable, "{}: {} keeps redirecting, or changing the commit; try again",
+         this->url(key), endpoint_);
+  }
+  look_up(key, std::move(next.url), hops + 1);
+  return std::nullopt;
+}
+
+http::Reply HubApi::call_api(const std::string& key, std::string url, const IoContext& io) {
+  const http::Request request{.url = std::move(url), .follow_redirects = true};
+  http::Reply reply = perform(*this, {key, request, {400, 403, 404, 405, 501}}, io).reply;
+  const std::string_view code = reply.header("x-error-code");
+  if (!code.empty() && code != "EntryNotFound") {
+    const remote::Failure failure = diagnose(request, {}, reply);
+    fail(failure.kind, "{}: {}", this->url(key), failure.message);
+  }
+  return reply;
+}
+
+ListPage HubApi::list(const ListRequest& request, const IoContext& io) {
+  const std::string api =
+      fmt::format("{}/api/{}/{}", endpoint_, repository_.kind, repository_.name);
+  if (commit_ == nullptr) {
+    const auto about = nlohmann::json::parse(
+        call_api(request.prefix, api + "/revision/" + revision(), io).body, nullptr, false);
+    if (about.contains("sha") && about["sha"].is_string()) pin(about["sha"].get<std::string>());
+  }
+  const size_t slash = request.prefix.rfind('/');
+  std::string next = fmt::format(
+      "{}/tree/{}{}?recursive={}", api, revision(),
+      slash == std::string::npos ? "" : '/' + http::percent_encode(request.prefix.substr(0, slash)),
+      request.recursive);
+  ListPage page;
+  while (!next.empty()) {
+    const http::Reply reply = call_api(request.prefix, next, io);
+    if (reply.header("x-error-code") == "EntryNotFound") break;
+    const std::string link = http::parse_next_link(reply.header("link"));
+    if (reply.status != 200 || link == next ||
+        !add_tree_page(reply.body, request, commit(), page)) {
+      fail(ErrorKind::kUsage, "{}: {} does not list this repository (status {}); name a file",
+           url(request.prefix), endpoint_, reply.status);
+    }
+    next = link.empty() ? link : http::resolve_reference(next, link);
+  }
+  std::ranges::sort(page.objects, {}, &ObjectInfo::key);
+  std::ranges::sort(page.folders);
+  page.folders.erase(std::unique(page.folders.begin(), page.folders.end()), page.folders.end());
+  return page;
+}
+
+}  // namespace headrace::hub

@@ -1,0 +1,122 @@
+#include "base/parallel.h"
+#include "mock_server.h"
+#include "store/hub/hub_url.h"
+#include "support.h"
+
+namespace headrace::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::Field;
+
+const std::string kObject = random_bytes(1000);
+
+Location open_on(const MockServer& server, const std::string& url) {
+  return open_location(url, options_for(server.url()));
+}
+
+TEST(Hub, UrlsNameKindRevisionAndPath) {
+  const auto parts = [](std::string_view text) {
+    const hub::HubUrl url = hub::parse_url(text);
+    return std::vector{url.repository.path(), url.repository.revision, url.key};
+  };
+  EXPECT_THAT(parts("o/n"), ElementsAre("o/n", "main", ""));
+  EXPECT_THAT(parts("models/o/n@v1/a/b@c"), ElementsAre("o/n", "v1", "a/b@c"));
+  EXPECT_THAT(parts("datasets/o/n@refs/pr/10/a"), ElementsAre("datasets/o/n", "refs/pr/10", "a"));
+  EXPECT_THAT(parts("o/n@my%2Fbranch/"), ElementsAre("o/n", "my/branch", ""));
+  for (const char* bad : {"gpt2", "datasets/o", "o/n@", "o/../x", "o/n?x"}) {
+    EXPECT_FAILS(hub::parse_url(bad), kUsage, "OWNER/NAME");
+  }
+}
+
+TEST(Hub, EachFileIsResolvedOnceAtOneCommitAndTheTokenStaysHome) {
+  const MockServer cdn(
+      [](const MockRequest& request) { return reply_with_range(request, kObject); });
+  const MockServer hub([&](const MockRequest& request) {
+    if (request.target.starts_with("/old/"))
+      return reply(307, {{"location", "/o" + request.target.substr(4)}});
+    return reply(302, {{"location", cdn.url() + "/blob?sig=a%2Fb"},
+                       {"x-repo-commit", "c0ffee"},
+                       {"x-linked-size", "1000"}});
+  });
+  const Location model = open_on(hub, "hf://old/n");
+  for (const char* name : {"a", "b"}) {
+    std::vector<ReadRequest> reads;
+    for (uint64_t i = 0; i < 10; ++i) reads.push_back({name, i * 100, 100});
+    std::string joined;
+    for (const ReadResult& part : read_many(*model.store, reads, 100, {})) joined += part.bytes;
+    EXPECT_EQ(joined, kObject);
+    EXPECT_EQ(model.store->stat(name, {})->version, "c0ffee");
+  }
+  std::vector<std::string> targets;
+  for (const MockRequest& request : hub.requests()) {
+    targets.push_back(request.target);
+    EXPECT_EQ(request.header("authorization"), "Bearer hush-token");
+    EXPECT_EQ(request.header("range"), "");
+  }
+  EXPECT_THAT(targets, ElementsAre("/old/n/resolve/main/a", "/o/n/resolve/main/a",
+                                   "/old/n/resolve/c0ffee/b", "/o/n/resolve/c0ffee/b"));
+  for (const MockRequest& request : cdn.requests()) {
+    EXPECT_EQ(request.target, "/blob?sig=a%2Fb");
+    EXPECT_EQ(request.header("authorization"), "");
+  }
+}
+
+TEST(Hub, AnExpiredLinkIsResolvedAgain) {
+  const MockServer cdn([](const MockRequest& request) {
+    return request.target == "/0" ? reply(403) : reply_with_range(request, kObject);
+  });
+  const MockServer hub([&](const MockRequest& request) {
+    return reply(302, {{"location", fmt::format("{}/{}", cdn.url(), request.index)}});
+  });
+  EXPECT_EQ(read_all(open_on(hub, "hf://o/n/a")), kObject);
+}
+
+TEST(Hub, ATreeIsListedAcrossPages) {
+  const MockServer hub([](const MockRequest& request) {
+    if (request.target == "/api/datasets/o/n/revision/main")
+      return reply(200, {}, R"({"sha":"c1"})");
+    if (request.target == "/more")
+      return reply(200, {}, R"([{"type":"file","path":"d/a","size":2}])");
+    if (request.target != "/api/datasets/o/n/tree/c1/d?recursive=false") return reply(400);
+    return reply(200, {{"link", R"(</more>; rel="next")"}},
+                 R"([{"type":"directory","path":"d/e"},{"type":"file","path":"d/b","size":1}])");
+  });
+  const ListPage page = list_all(*open_on(hub, "hf://datasets/o/n").store, {"d/", false}, {});
+  EXPECT_THAT(page.objects,
+              ElementsAre(Field(&ObjectInfo::key, "d/a"), Field(&ObjectInfo::size, 1)));
+  EXPECT_EQ(page.objects.at(0).version, "c1");
+  EXPECT_THAT(page.folders, ElementsAre("d/e/"));
+}
+
+TEST(Hub, AMirrorWithoutTreesOrRangesCanBeRead) {
+  const MockServer mirror([](const MockRequest& request) {
+    if (request.target != "/o/n/resolve/main/a") return reply(404);
+    return reply(200, {{"content-length", "1000"}}, request.method == "GET" ? kObject : "");
+  });
+  Store& store = *open_on(mirror, "hf://o/n").store;
+  EXPECT_FAILS(store.list({}, {}), kUsage, "does not list");
+  EXPECT_FALSE(store.stat("b", {}));
+  EXPECT_EQ(store.stat("a", {})->size, 1000);
+  EXPECT_EQ(read_bytes(store, {"a", 990, 5}, 5, {}).bytes, kObject.substr(990, 5));
+  EXPECT_FALSE(store.capabilities().ranges);
+}
+
+TEST(Hub, RefusalsNameTheRemedy) {
+  const MockServer hub([](const MockRequest& request) {
+    if (request.target.find("gated") != std::string::npos)
+      return reply(403, {{"x-error-code", "GatedRepo"}});
+    if (request.target.find("busy") != std::string::npos) {
+      return reply(429, {{"ratelimit", R"("resolvers";r=0;t=3599)"}});
+    }
+    return reply(404, {{"x-error-code", "RevisionNotFound"}});
+  });
+  EXPECT_FAILS(read_all(open_on(hub, "hf://o/gated/a")), kPermissionDenied, "ask for access");
+  EXPECT_FAILS(open_on(hub, "hf://o/gated").store->list({}, {}), kPermissionDenied,
+               "ask for access");
+  EXPECT_FAILS(open_on(hub, "hf://o/n@typo").store->stat("a", {}), kNotFound, "check the revision");
+  EXPECT_FAILS(read_all(open_on(hub, "hf://o/busy/a")), kUnavailable, "asks for a pause");
+}
+
+}  // namespace
+}  // namespace headrace::test
