@@ -3,6 +3,7 @@ project(headrace VERSION 0.1.0 LANGUAGES CXX)
 
 option(HEADRACE_PYTHON "Build the Python extension" OFF)
 option(HEADRACE_TESTS "Build the C++ tests" OFF)
+option(HEADRACE_UNITY "Compile each layer as one unit: fast from scratch, slow after an edit" ON)
 set(HEADRACE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -20,6 +21,12 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # GCC 12 raises these falsely inside std::string and fmt.
   add_compile_options(-Wno-restrict -Wno-stringop-overflow)
+endif()
+if(HEADRACE_UNITY)
+  set(CMAKE_UNITY_BUILD ON)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+  # GCC takes a source that a unit includes for a header.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 endif()
 if(HEADRACE_SANITIZE)
   add_compile_options(-fsanitize=${HEADRACE_SANITIZE} -fno-sanitize-recover=all

@@ -3,6 +3,8 @@
 
 VENV := $(CURDIR)/.venv
 JOBS ?= $(shell nproc)
+# OFF compiles the sources one by one, which makes a rebuild after a small edit quick.
+UNITY ?= ON
 
 # Lets ccache share its results between checkouts.
 export CCACHE_BASEDIR := $(CURDIR)
@@ -12,7 +14,7 @@ export AWS_EC2_METADATA_DISABLED := true
 export NO_GCE_CHECK := true
 export RAY_USAGE_STATS_ENABLED := 0
 
-CONFIGURE = cmake -G Ninja --log-level=WARNING -S . \
+CONFIGURE = cmake -G Ninja --log-level=WARNING -S . -DHEADRACE_UNITY=$(UNITY) \
 	-DCMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache)
 # Names the MinIO program, or nothing where it cannot be installed. The GCS emulator is in the venv.
 WITH_MINIO = HEADRACE_TEST_MINIO=$$(scripts/install-minio) && export HEADRACE_TEST_MINIO && \

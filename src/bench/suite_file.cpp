@@ -187,23 +187,33 @@ bool has_second_document(const std::string& text) {
   return false;
 }
 
+/// For what pasting does to YAML, and the parser's message does not name.
+const char* likely_remedy(std::string_view text) {
+  const auto has = [&](std::string_view part) { return text.find(part) != std::string_view::npos; };
+  if (has("\n\t")) return "; indent with spaces, not tabs";
+  if (has("\u00a0")) return "; replace its no-break spaces (U+00A0) with plain ones";
+  if (has("```")) return "; remove the ``` lines around it";
+  return "";
+}
+
 }  // namespace
 
 Suite parse_suite(const std::string& text, const std::string& origin) {
+  std::string yaml = text;
+  // YAML lets a lone CR end a line; yaml-cpp does not.
+  if (text.find('\n') == std::string::npos) std::ranges::replace(yaml, '\r', '\n');
   try {
     // Not LoadAll: on some invalid input, such as a leading comma, it never returns.
-    const YAML::Node root = YAML::Load(text);
-    if (has_second_document(text)) {
+    const YAML::Node root = YAML::Load(yaml);
+    if (has_second_document(yaml)) {
       fail(ErrorKind::kUsage, "{}: holds several YAML documents; put all cases in one", origin);
     }
     return SuiteReader(origin).read(root);
   } catch (const YAML::Exception& error) {
-    const bool tabs = text.find("\n\t") != std::string::npos;
     // yaml-cpp reports its limit on depth with this message.
     const bool deep = error.msg == YAML::ErrorMsg::BAD_FILE;
     fail(ErrorKind::kUsage, "{}:{}: not valid YAML: {}{}", origin, error.mark.line + 1,
-         deep ? "it is nested too deeply" : error.msg,
-         tabs ? "; indent with spaces, not tabs" : "");
+         deep ? "it is nested too deeply" : error.msg, likely_remedy(yaml));
   }
 }
 

@@ -33,7 +33,7 @@ std::vector<Key> common_keys() {
        "What starts the ranks: this program, Ray, or the torchrun or Slurm job that it is part of",
        processes > 1 ? "job" : "local",
        {"local", "ray", "job"}},
-      {"repeats", kInteger, "Timed runs of each arm, after one warm-up", "7", {}, 1, 10'000},
+      {"repeats", kInteger, "Timed runs of each arm, after one warm-up", "10", {}, 1, 10'000},
       {"store", kText,
        "Where to stage a source that is not in a bucket: builtin, builtin-gcs, local or a bucket "
        "URL",

@@ -83,7 +83,7 @@ TEST(Verdict, TheRecommendedRepeatsCatchASlowdown) {
         const ArmResult after = noisy_arm(random, slowdown, noise, runs);
         return judge(std::vector<ArmPair>{{"case", &before, &after}}, time_measure(), true);
       };
-      const size_t runs = repeats_needed(measure(7, 1), 0.15).value_or(7);
+      const size_t runs = repeats_needed(measure(10, 1), 0.15).value_or(10);
       caught += measure(runs, 1.15).front().verdict == Verdict::kMore;
     }
     EXPECT_GE(caught, 45) << noise;

@@ -51,6 +51,8 @@ TEST(Suite, SpellingAndLineEndsDoNotMatter) {
       "\xEF\xBB\xBF---\r\nCases:\r\n\r\n- Workload: Weights\r\n  RANKS: '4'\r\n  ranks-per-host: "
       "2\r\n");
   EXPECT_EQ(clean[0].params, typed[0].params);
+  EXPECT_EQ(clean[0].params,
+            cases_of("cases:\r- workload: weights\r  ranks: 4\r  ranks_per_host: 2\r")[0].params);
 }
 
 TEST(Suite, MistakesNameTheLineAndARemedy) {
@@ -61,6 +63,7 @@ TEST(Suite, MistakesNameTheLineAndARemedy) {
   EXPECT_FAILS(cases_of(start + "  ranks: 0\n"), kUsage, "ranks");
   EXPECT_FAILS(cases_of(start + "  ranks: 2\n  ranks: 4\n"), kUsage, "given twice");
   EXPECT_FAILS(cases_of(start + "\tranks: 2\n"), kUsage, "indent with spaces");
+  EXPECT_FAILS(cases_of("```yaml\n" + start + "```\n"), kUsage, "remove the ```");
   EXPECT_FAILS(cases_of(start + "  loaders: [headrace, headrace]\n"), kUsage, "two arms");
   EXPECT_FAILS(cases_of("version: 2\n" + start), kUsage, "upgrade");
   EXPECT_FAILS(cases_of(""), kUsage, "cases");

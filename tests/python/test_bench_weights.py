@@ -10,8 +10,10 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 from conftest import PROGRAM, ROOT
 from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 
 
 @pytest.fixture
@@ -29,8 +31,13 @@ def bench(cli, tmp_path):
 
 @pytest.fixture(scope="module")
 def tiny(cli, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("tiny")
-    cli("prepare", "model:tiny", folder)
+    """The tiny model in one file, as `safetensors` writes it."""
+    shards, folder = tmp_path_factory.mktemp("shards"), tmp_path_factory.mktemp("tiny")
+    cli("prepare", "model:tiny", shards)
+    tensors = {}
+    for shard in shards.glob("*.safetensors"):
+        tensors |= load_file(shard)
+    save_file(tensors, folder / "model.safetensors")
     return folder
 
 
@@ -79,8 +86,6 @@ def test_python_arms_and_the_examples_verify(bench):
 
 
 def test_digests_are_those_of_the_reference_reader(bench, tiny, tmp_path):
-    import torch
-
     bench("--ranks-per-host", 1, "--capture-digests", tmp_path / "digests", source=tiny)
     captured = json.loads((tmp_path / "digests" / "host-1.json").read_text())["sha256"]
     with safe_open(tiny / "model.safetensors", "pt") as file:

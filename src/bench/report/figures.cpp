@@ -105,6 +105,7 @@ std::string format_figure(std::optional<double> figure, Unit unit) {
 }
 
 std::string format_dollars(double dollars) {
+  if (dollars > 0 && dollars < 0.00001) return "<$0.00001";
   return fmt::format("${:.{}f}", dollars, dollars >= 0.1 ? 2 : (dollars >= 0.001 ? 4 : 5));
 }
 

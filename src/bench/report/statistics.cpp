@@ -125,7 +125,9 @@ size_t sample_size_for(std::span<const double> a, std::span<const double> b, dou
   size_t least = 2;
   while (least_p_value(least, least) > level) ++least;
   // With the least size the samples must not overlap at all, so the noise comes on top of it.
-  return least + static_cast<size_t>(std::min(std::round(by_noise), 10'000.0));
+  // Quiet samples still need a few more, or one stray run would hide any difference.
+  constexpr double kForAStrayRun = 5;
+  return least + static_cast<size_t>(std::clamp(std::round(by_noise), kForAStrayRun, 10'000.0));
 }
 
 }  // namespace headrace::bench
