@@ -1,5 +1,6 @@
 """The vendors' clients for peers, pointed at the same store as Headrace."""
 
+import os
 from typing import Any
 
 from headrace.bench.driver import Setup
@@ -16,6 +17,24 @@ def split_url(url: str) -> tuple[str, str, str]:
 
 def is_set(setup: Setup, option: str) -> bool:
     return setup.storage_options.get(option, "").lower() in ("true", "yes", "on", "1")
+
+
+def export_storage_options(setup: Setup) -> None:
+    """Puts the storage options into the vendors' variables, for a peer that takes no arguments."""
+    variables = {
+        "endpoint_url": ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "STORAGE_EMULATOR_HOST"),
+        "region": ("AWS_REGION", "AWS_DEFAULT_REGION"),
+        "access_key_id": ("AWS_ACCESS_KEY_ID",),
+        "secret_access_key": ("AWS_SECRET_ACCESS_KEY",),
+        "session_token": ("AWS_SESSION_TOKEN",),
+        "profile": ("AWS_PROFILE",),
+        "ca_bundle": ("AWS_CA_BUNDLE",),
+    }
+    if setup.storage_options.keys() & {"access_key_id", "profile"}:
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
+            os.environ.pop(name, None)
+    for option, value in setup.storage_options.items():
+        os.environ.update(dict.fromkeys(variables.get(option, ()), value))
 
 
 def s3_arguments(setup: Setup) -> dict[str, str]:

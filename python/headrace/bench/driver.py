@@ -33,6 +33,11 @@ class Setup:
     message: Message
     """The whole message, with the fields that the workload adds."""
 
+    def load_settings(self) -> dict[str, Any]:
+        """The keys of the case that tune Headrace's loader, as its keyword arguments."""
+        names = ("over_read_limit", "read_size", "requests_in_flight", "memory_budget")
+        return {name: self.params[name] for name in names if name in self.params}
+
 
 class Driver:
     """One rank of a loader. For each run the methods are called in order; only `run` is timed."""

@@ -12,8 +12,8 @@ from headrace import _core
 from headrace._errors import NotFoundError, UsageError
 from headrace._load import LoadOptions, LoadStats, core_options
 from headrace._open import StorageOptions, Url, open
+from headrace._selection import KeyFilter, Keys, Rename, Slices, box_of, listing, renamed
 from headrace.torch._group import meet
-from headrace.torch._selection import KeyFilter, Keys, Rename, Slices, box_of, listing, renamed
 from headrace.torch._shards import memory_of, shards_of
 from headrace.torch._targets import Targets, allocate, describe
 from headrace.torch._values import nest, read_values

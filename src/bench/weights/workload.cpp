@@ -113,6 +113,9 @@ class WeightsJob : public Job {
 
   Json worker_setup(const Arm& arm, int rank) const override {
     if (arm.loader == "ceiling") return ceiling_setup(url_, ceiling_task(rank));
+    if (arm.loader == "headrace-jax" || arm.loader == "orbax") {
+      return {{"url", url_}, {"spec", Json::parse(format_sharding(spec_))}};
+    }
     Json slices = Json::object();
     for (const auto& [name, layout] : spec_) slices[name] = slices_of(layout.box_of(rank));
     Json files = Json::array();
@@ -240,12 +243,16 @@ std::vector<std::string> diagnose(const CaseResult& result) {
 
 Workload weights_workload() {
   using enum KeyType;
+  Key streamer_concurrency{
+      "streamer_concurrency", kInteger, "Readers of the streamer arm", "", {}, 1, 1024};
+  streamer_concurrency.per_arm = true;
   std::vector<Key> keys{
       {"source", kText, "Safetensors at a URL or path, or model:NAME", "model:small"},
       {"sharding", kWord, "replicated, fsdp, tp-inner, tp or a spec file", "fsdp"},
       {"layers", kInteger, "Shrink a generated model to this many layers"},
       {"capture_digests", kText, "A folder to write each host's SHA-256 digests to"},
       {"reference_digests", kText, "A folder of digests to verify against"},
+      streamer_concurrency,
   };
   std::ranges::move(load_keys(), std::back_inserter(keys));
   return {
@@ -257,7 +264,11 @@ Workload weights_workload() {
                   {"ceiling", make_ceiling_worker},
                   {"headrace-torch", nullptr, "headrace.bench.weights:HeadraceTorch", "torch"},
                   {"download", nullptr, "headrace.bench.weights:Download",
-                   "torch safetensors boto3 gcsfs"}},
+                   "torch safetensors boto3 gcsfs"},
+                  {"streamer", nullptr, "headrace.bench.streamer:Streamer",
+                   "torch 'runai-model-streamer[s3]'"},
+                  {"headrace-jax", nullptr, "headrace.bench.weights_jax:HeadraceJax", "jax"},
+                  {"orbax", nullptr, "headrace.bench.weights_jax:Orbax", "orbax-checkpoint gcsfs"}},
       .plan = [](const Case& point, const std::stop_token& stop) -> std::unique_ptr<Job> {
         return std::make_unique<WeightsJob>(point, stop);
       },
