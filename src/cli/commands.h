@@ -10,6 +10,7 @@ void add_run(Command& program);
 void add_compare(Command& program);
 void add_report(Command& program);
 void add_prepare(Command& program);
+void add_convert(Command& program);
 void add_inspect(Command& program);
 void add_plan(Command& program);
 void add_serve(Command& program);
@@ -25,6 +26,7 @@ inline void add_commands(Command& program) {
   add_prepare(program);
   add_inspect(program);
   add_plan(program);
+  add_convert(program);
   add_serve(program);
   add_cache(program);
   add_workers(program);

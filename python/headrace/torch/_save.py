@@ -30,8 +30,6 @@ class _StoragePickler(pickle.Pickler):
             storage, count, kind = obj, obj.nbytes(), torch.UntypedStorage
         else:
             return None
-        if storage.device.type == "meta":
-            raise UsageError("a tensor on the meta device has no values to save")
         key = self._keys.setdefault((storage._cdata, kind), str(len(self._keys)))
         if key not in self.storages:
             empty = torch.empty(0, dtype=torch.uint8, device=storage.device)

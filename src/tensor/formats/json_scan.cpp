@@ -1,12 +1,12 @@
 #include "tensor/formats/json_scan.h"
 
 #include <algorithm>
-#include <array>
 #include <nlohmann/json.hpp>
 #include <vector>
 
 #include "base/error.h"
 #include "tensor/formats/limits.h"
+#include "tensor/formats/structure.h"
 
 namespace headrace {
 namespace {
@@ -47,9 +47,6 @@ class Scanner final : public nlohmann::json_sax<Json> {
   }
 
   bool enter(Kind kind) {
-    if (path_.size() == limits::kDepth) {
-      fail(ErrorKind::kInvalidData, "JSON is nested past the limit of {} levels", limits::kDepth);
-    }
     report(kind);
     path_.emplace_back();
     return true;
@@ -64,6 +61,33 @@ class Scanner final : public nlohmann::json_sax<Json> {
   std::vector<std::string> path_;
 };
 
+/// Many times as fast as parsing, so that text past a limit is refused at once.
+void check_json_limits(std::string_view json) {
+  std::vector<size_t> members = {0};  // Of each open container.
+  std::string_view last_string;
+  for (size_t i = 0; i < json.size(); ++i) {
+    const char c = json[i];
+    if (c == '"') {
+      const size_t start = ++i;
+      while (i < json.size() && json[i] != '"') i += json[i] == '\\' ? 2 : 1;
+      last_string = json.substr(start, i - start);
+    } else if (c == '{' || c == '[') {
+      if (members.size() > limits::kDepth) {
+        fail(ErrorKind::kInvalidData, "JSON is nested past the limit of {} levels", limits::kDepth);
+      }
+      members.push_back(0);
+    } else if ((c == '}' || c == ']') && members.size() > 1) {
+      members.pop_back();
+    } else if (c == ':' && last_string != kSafetensorsMetadataKey) {
+      check_entry_count(++members.back());
+      if (last_string.size() > limits::kJsonKeyBytes) {
+        fail(ErrorKind::kInvalidData, "a name is past the limit of {} MiB",
+             limits::kJsonKeyBytes / kMiB);
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void scan_json(std::string_view json, const std::function<void(const JsonEvent&)>& visit) {
@@ -71,26 +95,9 @@ void scan_json(std::string_view json, const std::function<void(const JsonEvent&)
   if (const size_t nul = json.find('\0'); nul != std::string_view::npos) {
     fail(ErrorKind::kInvalidData, "invalid JSON: a NUL at byte {}", nul);
   }
+  check_json_limits(json);
   Scanner scanner(visit);
   Json::sax_parse(json, &scanner);
-}
-
-size_t widest_json_object(std::string_view json) {
-  std::array<size_t, limits::kDepth + 1> keys{};  // Of each object that is open.
-  size_t depth = 0;
-  size_t widest = 0;
-  for (size_t i = 0; i < json.size() && depth < limits::kDepth; ++i) {
-    if (json[i] == '"') {
-      for (++i; i < json.size() && json[i] != '"'; ++i) i += json[i] == '\\' ? 1 : 0;
-    } else if (json[i] == ':') {
-      widest = std::max(widest, ++keys[depth]);
-    } else if (json[i] == '{') {
-      keys[++depth] = 0;
-    } else if (json[i] == '}' && depth > 0) {
-      --depth;
-    }
-  }
-  return widest;
 }
 
 bool is_utf8(std::string_view text) {

@@ -8,6 +8,9 @@
 
 namespace headrace {
 
+/// The one key of a header that names no tensor.
+inline constexpr std::string_view kSafetensorsMetadataKey = "__metadata__";
+
 struct JsonEvent {
   enum class Kind { kObject, kArray, kEnd, kString, kUnsigned, kNull, kOther };
 
@@ -22,10 +25,6 @@ struct JsonEvent {
 /// Reports each value in order without building a tree, so that memory does not depend on what a
 /// file holds. Throws kInvalidData for bad JSON.
 void scan_json(std::string_view json, const std::function<void(const JsonEvent&)>& visit);
-
-/// The most keys in any one object, counted many times faster than `scan_json` reads them. The
-/// result means nothing for bad JSON.
-size_t widest_json_object(std::string_view json);
 
 bool is_utf8(std::string_view text);
 

@@ -7,6 +7,8 @@ namespace headrace::limits {
 
 /// A safetensors header, as in the reference reader, or an index of shards.
 inline constexpr uint64_t kJsonBytes = 100'000'000;
+/// One key in either, such as the name of a tensor.
+inline constexpr size_t kJsonKeyBytes = kMiB;
 /// A pickle, a zip directory or one plain value.
 inline constexpr uint64_t kPickleBytes = 256 * kMiB;
 /// The numbers, strings, containers and other objects of one pickle.
@@ -17,7 +19,7 @@ inline constexpr size_t kPickleNames = 65'536;
 inline constexpr uint64_t kExpansionBytes = 64 * kMiB;
 inline constexpr uint64_t kExpansionFactor = 128;
 /// And never more than this.
-inline constexpr uint64_t kMaxExpansionBytes = kGiB;
+inline constexpr uint64_t kMaxExpansionBytes = 512 * kMiB;
 /// Tensors and plain values in one checkpoint.
 inline constexpr size_t kEntries = 1'000'000;
 /// The flat name of a tensor or plain value in a pickle, or the name of a class or file.

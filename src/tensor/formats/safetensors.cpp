@@ -20,7 +20,6 @@ namespace {
 using Kind = JsonEvent::Kind;
 
 constexpr uint64_t kPrefixBytes = sizeof(uint64_t);
-constexpr std::string_view kMetadataKey = "__metadata__";
 
 /// One tensor as the header describes it.
 struct Entry {
@@ -37,10 +36,9 @@ class HeaderReader {
     if (event.kind == Kind::kEnd) return;
     if (event.path.empty()) {
       if (event.kind != Kind::kObject) fail(ErrorKind::kInvalidData, "it is not a JSON object");
-    } else if (event.path[0] == kMetadataKey) {
+    } else if (event.path[0] == kSafetensorsMetadataKey) {
       visit_metadata(event);
     } else if (event.path.size() == 1) {
-      check_entry_count(entries.size() + 1);
       entries.push_back({event.path[0]});
       if (event.kind != Kind::kObject) refuse("is not described by an object");
     } else if (event.path[1] == "dtype") {
@@ -65,7 +63,7 @@ class HeaderReader {
       return;
     }
     if (event.path.size() != 2 || event.kind != Kind::kString) {
-      fail(ErrorKind::kInvalidData, "{} must map strings to strings", kMetadataKey);
+      fail(ErrorKind::kInvalidData, "{} must map strings to strings", kSafetensorsMetadataKey);
     }
     check_entry_count(metadata.size() + 1);
     metadata[event.path[1]] = event.text;
@@ -93,15 +91,6 @@ class HeaderReader {
     }
   }
 };
-
-/// Refuses too many tensors without the seconds that parsing a million of them takes.
-void check_entry_count_early(std::string_view json) {
-  if (json.size() < limits::kEntries) return;
-  const size_t keys = widest_json_object(json);
-  if (keys > limits::kEntries) {
-    check_entry_count(json.find(kMetadataKey) == std::string_view::npos ? keys : keys - 1);
-  }
-}
 
 void check_entry(const Entry& entry) {
   if (!entry.dtype || !entry.shape || !entry.offsets) {
@@ -144,10 +133,10 @@ void check_coverage(const std::vector<Entry>& entries, uint64_t data_offset, uin
 std::string encode_safetensors_header(const std::vector<SafetensorsEntry>& entries,
                                       std::map<std::string, std::string> metadata) {
   metadata.emplace("format", "pt");
-  std::string json = fmt::format("{{\"{}\":{{", kMetadataKey);
+  std::string json = fmt::format("{{\"{}\":{{", kSafetensorsMetadataKey);
   for (const auto& [key, value] : metadata) json += quote_json(key) + ':' + quote_json(value) + ',';
   json.back() = '}';
-  std::set<std::string_view> names = {kMetadataKey};
+  std::set<std::string_view> names = {kSafetensorsMetadataKey};
   uint64_t end = 0;
   for (const auto& [name, dtype, shape] : entries) {
     if (!names.insert(name).second) fail(ErrorKind::kUsage, "the name '{}' is taken", name);
@@ -163,8 +152,8 @@ std::string encode_safetensors_header(const std::vector<SafetensorsEntry>& entri
   }
   json += '}';
   json.resize(round_up<size_t>(json.size(), kPrefixBytes), ' ');
-  if (json.size() > limits::kJsonBytes) {
-    fail(ErrorKind::kUsage, "{} tensors do not fit one safetensors header; use the dcp format",
+  if (json.size() > limits::kJsonBytes || entries.size() > limits::kEntries) {
+    fail(ErrorKind::kUsage, "{} tensors do not fit one safetensors header; save them in parts",
          format_count(entries.size()));
   }
   std::string header;
@@ -197,7 +186,6 @@ Checkpoint parse_safetensors(std::string_view head, uint64_t file_size) {
   HeaderReader reader;
   with_context("bad safetensors header", [&] {
     if (json.starts_with("\xEF\xBB\xBF")) fail(ErrorKind::kInvalidData, "it has a byte-order mark");
-    check_entry_count_early(json);
     scan_json(json, [&](const JsonEvent& event) { reader.visit(event); });
   });
   for (const Entry& entry : reader.entries) {
@@ -222,7 +210,6 @@ Checkpoint parse_safetensors(std::string_view head, uint64_t file_size) {
 }
 
 std::map<std::string, std::string> parse_shard_index(std::string_view json) {
-  check_entry_count_early(json);
   std::map<std::string, std::string> files;
   scan_json(json, [&](const JsonEvent& event) {
     if (event.path.size() != 2 || event.path[0] != "weight_map") return;

@@ -59,6 +59,8 @@ uint64_t offset_in(Extent storage, uint64_t storage_bytes, uint64_t offset) {
 class Flattener {
  public:
   Checkpoint run(Node root, ZipArchive& archive) && {
+    size_t leaves = 0;
+    count_leaves(root, leaves);
     std::string name;
     file_.structure = visit(root, name, true);
     const std::vector<Extent> storages = archive.locate(storage_records_);
@@ -96,6 +98,17 @@ class Flattener {
     return false;
   }
 
+  /// Refuses too many before any memory is taken for them.
+  static void count_leaves(Node node, size_t& count) {
+    if (!is_branch(node)) {
+      check_entry_count(++count);
+    } else if (const std::optional<DictView> dict = dict_view_of(node)) {
+      for (size_t i = 0; i < dict->size(); ++i) count_leaves(dict->value(i), count);
+    } else {
+      for (size_t i = 0; i < node.size(); ++i) count_leaves(node[i], count);
+    }
+  }
+
   Value visit(Node node, std::string& name, bool is_root) {
     if (!is_branch(node)) return add_leaf(node, name, is_root);
     const auto child = [&](std::string_view key, Node value) {
@@ -109,14 +122,12 @@ class Flattener {
     const std::optional<DictView> dict = dict_view_of(node);
     if (!dict) {
       Value sequence{.kind = node.kind() == Kind::kList ? Value::Kind::kList : Value::Kind::kTuple};
-      check_entry_count(node.size());
       for (size_t i = 0; i < node.size(); ++i) {
         sequence.items.push_back(child(std::to_string(i), node[i]));
       }
       return sequence;
     }
     Value branch = Value::of(Value::Kind::kDict, std::string(dict->class_name));
-    check_entry_count(dict->size());
     branch.items.reserve(2 * dict->size());
     for (size_t i = 0; i < dict->size(); ++i) {
       const Value& key = branch.items.emplace_back(plain_value_of(dict->key(i)));
@@ -144,7 +155,6 @@ class Flattener {
 
   /// Different paths can join to one name, as those of {"a.b": 1, "a": {"b": 2}} do.
   std::string unused_name(const std::string& wanted) {
-    check_entry_count(file_.index.tensors.size() + file_.values.size() + 1);
     name_bytes_ += wanted.size();
     if (name_bytes_ > limits::kJsonBytes) {
       fail(ErrorKind::kInvalidData, "its names together are past the limit of {}",

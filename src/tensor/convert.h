@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tensor/checkpoint.h"
+
+namespace headrace {
+
+struct ConvertOptions {
+  /// Whether to replace a checkpoint. The old one stays loadable until the new one is whole.
+  bool overwrite = false;
+  /// Whether to leave out, rather than refuse, the plain values that cannot be written: those of
+  /// an unknown class, and for safetensors all.
+  bool drop_values = false;
+  /// The most memory taken for tensors on their way, whatever their size.
+  uint64_t memory_budget = 512 * kMiB;
+};
+
+struct Conversion {
+  uint64_t tensor_bytes = 0;
+  std::vector<std::string> dropped_values;
+  /// Keys of a safetensors file's `__metadata__`, for which the other formats have no place.
+  std::vector<std::string> dropped_metadata;
+};
+
+/// Streams `source` to `destination`, where it is complete or invisible. That is a folder, unless
+/// the format has one file and the name ends as such a file's does.
+Conversion convert_checkpoint(Checkpoint source, const Location& destination, Format format,
+                              const ConvertOptions& options, const IoContext& io);
+
+}  // namespace headrace
