@@ -30,6 +30,11 @@ tm to_calendar(time_t time) {
 }  // namespace
 
 void Request::set_target(std::string_view target) {
+  // The AWS Common Runtime sends the whole URL, which RFC 9112 allows.
+  if (target.starts_with("http://") || target.starts_with("https://")) {
+    target.remove_prefix(
+        std::min(target.find_first_of("/?", target.find("//") + 2), target.size()));
+  }
   path = target.substr(0, target.find('?'));
   if (path.size() == target.size()) return;
   for (std::string& item : split(target.substr(path.size() + 1), '&')) {

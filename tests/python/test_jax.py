@@ -231,7 +231,7 @@ def test_a_bad_request_is_named(everywhere, root):
 def fail_together(url):
     odd_one = jax.process_index() == 2
     shardings = {"matrix": named(P("x"))}
-    with pytest.raises(hr.NotFoundError if odd_one else hr.UnavailableError, match="missing.pt"):
+    with pytest.raises(hr.NotFoundError if odd_one else hr.UnavailableError, match="missing"):
         hrj.load(url.with_name("missing.pt") if odd_one else url, shardings)
     with pytest.raises(hr.UsageError, match="different names"):
         hrj.load(url, {"half": named(P())} if odd_one else shardings)

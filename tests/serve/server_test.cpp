@@ -40,6 +40,13 @@ TEST(Server, MetersEachListenerApart) {
   EXPECT_TRUE(read->start <= read->first_byte && read->first_byte <= read->end);
 }
 
+TEST(Server, TakesAWholeUrlAsTheTarget) {
+  const Served served;
+  served.ask("PUT /b/k", "", "content");
+  EXPECT_EQ(served.ask("GET http://localhost:9000/b/k").body, "content");
+  EXPECT_EQ(served.ask("GET https://localhost/b?list-type=2").element("KeyCount"), "1");
+}
+
 TEST(Server, NeverLeavesItsFolder) {
   const Served served;
   write_file(served.outside("private/secret"), "secret");

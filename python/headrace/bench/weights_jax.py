@@ -1,7 +1,6 @@
 """The arms of the weights benchmark that load into JAX. Each rank is a process with one device."""
 
 import hashlib
-import os
 from typing import Any
 
 import jax
@@ -22,7 +21,7 @@ def named_sharding(entry: Message) -> NamedSharding:
 
 
 class JaxDriver(Driver):
-    """Reports what the loader says through `jax.monitoring`, in scalars that start with `prefix`."""
+    """Reports what the loader says by `jax.monitoring`, in scalars that start with `prefix`."""
 
     prefix = ""
 
@@ -96,9 +95,16 @@ class Orbax(JaxDriver):
 
     def __init__(self, setup: Setup) -> None:
         clients.export_storage_options(setup)
+        import fsspec
         import orbax.checkpoint.experimental.v1 as ocp
 
         super().__init__(setup)
+        scheme = clients.split_url(setup.url)[0]
+        if scheme not in ("", "s3", "gs"):
+            raise Unsupported(f"this arm reads local files, s3:// and gs://, not {scheme}://")
+        # Orbax opens buckets through fsspec, whose read-ahead would add 50 MiB to each header.
+        fsspec.config.conf["s3"] = {"default_cache_type": "none", **clients.fsspec_options(setup)}
+        fsspec.config.conf["gcs"] = clients.fsspec_options(setup)
         self.ocp: Any = ocp
         self.abstract = {
             name: jax.ShapeDtypeStruct(
