@@ -1,10 +1,11 @@
 # Each target does all of its own set-up. README.md describes them.
-.PHONY: all demo dev wheel test test-gpu test-install test-sanitized lint format check-all clean
+.PHONY: all demo dev wheel test test-gpu test-install test-sanitized test-tsan fuzz lint format check-all clean
 
 VENV := $(CURDIR)/.venv
 JOBS ?= $(shell nproc)
 # OFF compiles the sources one by one, which makes a rebuild after a small edit quick.
 UNITY ?= ON
+FUZZ_CXX ?= clang++-19
 
 # Lets ccache share its results between checkouts.
 export CCACHE_BASEDIR := $(CURDIR)
@@ -62,13 +63,30 @@ test-sanitized: $(VENV)/installed
 	@cmake --build build-asan -j $(JOBS)
 	$(WITH_MINIO) ctest --test-dir build-asan --output-on-failure -j $(JOBS)
 
+# Some tests start threads after a fork, which ThreadSanitizer refuses by default.
+test-tsan: $(VENV)/installed
+	@$(CONFIGURE) -B build-tsan -DHEADRACE_TESTS=ON -DHEADRACE_SANITIZE=thread \
+		-DCMAKE_BUILD_TYPE=None
+	@cmake --build build-tsan -j $(JOBS)
+	$(WITH_MINIO) TSAN_OPTIONS=die_after_fork=0 \
+		ctest --test-dir build-tsan --output-on-failure -j $(JOBS)
+
+# FUZZ_TARGETS picks some of the targets, and FUZZ_SECONDS (300) is the time for each.
+fuzz: $(VENV)/installed
+	@scripts/install-packages --fuzz
+	@$(CONFIGURE) -B build-fuzz -DHEADRACE_SANITIZE=address,undefined,fuzzer-no-link \
+		-DCMAKE_CXX_COMPILER=$(FUZZ_CXX) -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS=-O1
+	@cmake --build build-fuzz -j $(JOBS) --target fuzz
+	$(VENV)/bin/python tests/fuzz/make_seeds.py build-fuzz/seeds
+	scripts/fuzz $(FUZZ_TARGETS)
+
 lint: dev
 	scripts/lint
 
 format: $(VENV)/installed
 	scripts/lint --fix
 
-check-all: dev
+check-all: dev test-tsan fuzz
 	$(WITH_MINIO) $(VENV)/bin/pytest -q -ra -m slow
 	scripts/check-install git sdist
 

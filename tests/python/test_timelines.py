@@ -34,7 +34,7 @@ def test_elsewhere_our_own_workers_record(cli, serve, tmp_path, monkeypatch):
     cli("prepare", "model:tiny", server.bucket / "tiny")
     for name, value in server.environment.items():
         monkeypatch.setenv(name, value)
-    arms = run_arms(cli, tmp_path, "s3://bucket/tiny/", "--loaders", "headrace,ceiling")
+    arms = run_arms(cli, tmp_path, "s3://bucket/tiny/", "--loaders", "headrace,headrace-torch")
     for arm in arms.values():
         check_timeline(arm, from_server=False)
 

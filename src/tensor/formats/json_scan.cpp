@@ -12,23 +12,23 @@ namespace headrace {
 namespace {
 
 using Json = nlohmann::json;
-using Kind = JsonEvent::Kind;
+using EventKind = JsonEvent::Kind;
 
 class Scanner final : public nlohmann::json_sax<Json> {
  public:
   explicit Scanner(const std::function<void(const JsonEvent&)>& visit) : visit_(visit) {}
 
-  bool null() override { return report(Kind::kNull); }
-  bool boolean(bool /*value*/) override { return report(Kind::kOther); }
-  bool number_integer(int64_t /*value*/) override { return report(Kind::kOther); }
-  bool number_unsigned(uint64_t value) override { return report(Kind::kUnsigned, {}, value); }
+  bool null() override { return report(EventKind::kNull); }
+  bool boolean(bool /*value*/) override { return report(EventKind::kOther); }
+  bool number_integer(int64_t /*value*/) override { return report(EventKind::kOther); }
+  bool number_unsigned(uint64_t value) override { return report(EventKind::kUnsigned, {}, value); }
   bool number_float(double /*value*/, const std::string& /*text*/) override {
-    return report(Kind::kOther);
+    return report(EventKind::kOther);
   }
-  bool string(std::string& value) override { return report(Kind::kString, value); }
-  bool binary(binary_t& /*value*/) override { return report(Kind::kOther); }
-  bool start_object(size_t /*size*/) override { return enter(Kind::kObject); }
-  bool start_array(size_t /*size*/) override { return enter(Kind::kArray); }
+  bool string(std::string& value) override { return report(EventKind::kString, value); }
+  bool binary(binary_t& /*value*/) override { return report(EventKind::kOther); }
+  bool start_object(size_t /*size*/) override { return enter(EventKind::kObject); }
+  bool start_array(size_t /*size*/) override { return enter(EventKind::kArray); }
   bool end_object() override { return leave(); }
   bool end_array() override { return leave(); }
   bool key(std::string& value) override {
@@ -41,12 +41,12 @@ class Scanner final : public nlohmann::json_sax<Json> {
   }
 
  private:
-  bool report(Kind kind, std::string_view text = {}, uint64_t number = 0) {
+  bool report(EventKind kind, std::string_view text = {}, uint64_t number = 0) {
     visit_({kind, path_, text, number});
     return true;
   }
 
-  bool enter(Kind kind) {
+  bool enter(EventKind kind) {
     report(kind);
     path_.emplace_back();
     return true;
@@ -54,7 +54,7 @@ class Scanner final : public nlohmann::json_sax<Json> {
 
   bool leave() {
     path_.pop_back();
-    return report(Kind::kEnd);
+    return report(EventKind::kEnd);
   }
 
   const std::function<void(const JsonEvent&)>& visit_;

@@ -11,7 +11,7 @@
 
 namespace headrace {
 
-using Kind = Value::Kind;
+using ValueKind = Value::Kind;
 
 PickleWriter::PickleWriter() {
   put(Opcode::kProto);
@@ -206,37 +206,37 @@ void PickleWriter::value(const Value& value, const LeafWriter& write_leaf) {
     for (const Value& item : value.items) this->value(item, write_leaf);
   };
   switch (value.kind) {
-    case Kind::kNone:
+    case ValueKind::kNone:
       return none();
-    case Kind::kBool:
+    case ValueKind::kBool:
       return boolean(value.integer != 0);
-    case Kind::kInt:
+    case ValueKind::kInt:
       return integer(value.integer);
-    case Kind::kBigInt:
+    case ValueKind::kBigInt:
       return long_integer(value.text);
-    case Kind::kFloat:
+    case ValueKind::kFloat:
       put(Opcode::kBinFloat);
       return append_little_endian<uint64_t>(bytes_,
                                             __builtin_bswap64(std::bit_cast<uint64_t>(value.real)));
-    case Kind::kString:
+    case ValueKind::kString:
       return string(value.text);
-    case Kind::kBytes:
+    case ValueKind::kBytes:
       return byte_string(value.text);
-    case Kind::kList:
+    case ValueKind::kList:
       return list(items);
-    case Kind::kTuple:
+    case ValueKind::kTuple:
       return tuple(items);
-    case Kind::kDict:
+    case ValueKind::kDict:
       return mapping(value, write_leaf);
-    case Kind::kConstant:
+    case ValueKind::kConstant:
       return global(value.text);
-    case Kind::kCall:
+    case ValueKind::kCall:
       return call(value.text, items);
-    case Kind::kInlineTensor:
+    case ValueKind::kInlineTensor:
       return inline_tensor(value);
-    case Kind::kLeaf:
+    case ValueKind::kLeaf:
       return write_leaf(value.text);
-    case Kind::kUnknown:
+    case ValueKind::kUnknown:
       fail(ErrorKind::kUsage, "a {} cannot be written without running its code", value.text);
   }
 }

@@ -9,7 +9,7 @@
 namespace headrace {
 namespace {
 
-int64_t whole_bytes(DType dtype, int64_t elements) {
+int64_t exact_bytes(DType dtype, int64_t elements) {
   const int bits = bits_of(dtype);
   if (elements % 8 * bits % 8 != 0) {
     fail(ErrorKind::kUsage, "a tensor of {} cannot be cut inside a byte", name_of(dtype));
@@ -50,7 +50,7 @@ int64_t byte_offset(DType dtype, const Box& box, const Shape& strides, const Sha
   for (size_t d = 0; d < strides.size(); ++d) {
     elements += (position[d] - box.origin[d]) * strides[d];
   }
-  return whole_bytes(dtype, elements);
+  return exact_bytes(dtype, elements);
 }
 
 void copy_elements(DType dtype, const Shape& shape, const std::byte* from,
@@ -67,9 +67,9 @@ void copy_elements(DType dtype, const Shape& shape, const std::byte* from,
   for (size_t d = 0; d < outer; ++d) {
     if (shape[d] == 1) continue;
     loops.push_back(
-        {shape[d], whole_bytes(dtype, from_strides[d]), whole_bytes(dtype, to_strides[d])});
+        {shape[d], exact_bytes(dtype, from_strides[d]), exact_bytes(dtype, to_strides[d])});
   }
-  copy_runs(loops.data(), loops.data() + loops.size(), whole_bytes(dtype, run), from, to);
+  copy_runs(loops.data(), loops.data() + loops.size(), exact_bytes(dtype, run), from, to);
 }
 
 void for_each_slab(DType dtype, const Box& box, uint64_t max_bytes,

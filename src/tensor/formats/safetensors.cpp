@@ -17,7 +17,7 @@
 namespace headrace {
 namespace {
 
-using Kind = JsonEvent::Kind;
+using EventKind = JsonEvent::Kind;
 
 constexpr uint64_t kPrefixBytes = sizeof(uint64_t);
 
@@ -33,14 +33,15 @@ struct Entry {
 class HeaderReader {
  public:
   void visit(const JsonEvent& event) {
-    if (event.kind == Kind::kEnd) return;
+    if (event.kind == EventKind::kEnd) return;
     if (event.path.empty()) {
-      if (event.kind != Kind::kObject) fail(ErrorKind::kInvalidData, "it is not a JSON object");
+      if (event.kind != EventKind::kObject)
+        fail(ErrorKind::kInvalidData, "it is not a JSON object");
     } else if (event.path[0] == kSafetensorsMetadataKey) {
       visit_metadata(event);
     } else if (event.path.size() == 1) {
       entries.push_back({event.path[0]});
-      if (event.kind != Kind::kObject) refuse("is not described by an object");
+      if (event.kind != EventKind::kObject) refuse("is not described by an object");
     } else if (event.path[1] == "dtype") {
       visit_dtype(event);
     } else if (event.path[1] == "shape") {
@@ -59,10 +60,11 @@ class HeaderReader {
   }
 
   void visit_metadata(const JsonEvent& event) {
-    if (event.path.size() == 1 && (event.kind == Kind::kObject || event.kind == Kind::kNull)) {
+    if (event.path.size() == 1 &&
+        (event.kind == EventKind::kObject || event.kind == EventKind::kNull)) {
       return;
     }
-    if (event.path.size() != 2 || event.kind != Kind::kString) {
+    if (event.path.size() != 2 || event.kind != EventKind::kString) {
       fail(ErrorKind::kInvalidData, "{} must map strings to strings", kSafetensorsMetadataKey);
     }
     check_entry_count(metadata.size() + 1);
@@ -78,10 +80,10 @@ class HeaderReader {
 
   void visit_numbers(const JsonEvent& event, std::optional<Shape>& numbers) const {
     const std::string& field = event.path[1];
-    if (event.path.size() == 2 && event.kind == Kind::kArray) {
+    if (event.path.size() == 2 && event.kind == EventKind::kArray) {
       if (numbers) refuse(fmt::format("has {} twice", field));
       numbers.emplace();
-    } else if (event.path.size() != 3 || event.kind != Kind::kUnsigned ||
+    } else if (event.path.size() != 3 || event.kind != EventKind::kUnsigned ||
                event.number > std::numeric_limits<int64_t>::max()) {
       refuse(fmt::format("has a {} that is not a list of whole numbers from 0 to 2^63", field));
     } else if (numbers->size() == limits::kDimensions) {
@@ -213,7 +215,7 @@ std::map<std::string, std::string> parse_shard_index(std::string_view json) {
   std::map<std::string, std::string> files;
   scan_json(json, [&](const JsonEvent& event) {
     if (event.path.size() != 2 || event.path[0] != "weight_map") return;
-    if (event.kind != Kind::kString) {
+    if (event.kind != EventKind::kString) {
       fail(ErrorKind::kInvalidData, "weight_map must map each tensor to a file name");
     }
     check_entry_count(files.size() + 1);

@@ -13,16 +13,16 @@
 namespace headrace {
 namespace {
 
-using Kind = Value::Kind;
+using ValueKind = Value::Kind;
 
 void collect_paths(const Value& node, Path& path, NamedPaths& paths) {
-  if (node.kind == Kind::kLeaf) {
+  if (node.kind == ValueKind::kLeaf) {
     paths.emplace_back(node.text, path.empty() ? Path{node.text} : path);
     return;
   }
-  const size_t step = node.kind == Kind::kDict ? 2 : 1;
+  const size_t step = node.kind == ValueKind::kDict ? 2 : 1;
   for (size_t i = 0; i < node.items.size(); i += step) {
-    if (node.kind == Kind::kDict) {
+    if (node.kind == ValueKind::kDict) {
       path.emplace_back(key_text(node.items[i]));
     } else if (path.empty()) {
       path.emplace_back(std::to_string(i));  // DCP's top level is always a dict.
@@ -40,7 +40,8 @@ using Entries = std::vector<const NamedPaths::value_type*>;
 /// positions may be left empty.
 Value build_node(const Entries& entries, size_t depth, size_t& spare) {
   const auto& [first_name, first_path] = *entries.front();
-  if (entries.size() == 1 && first_path.size() == depth) return Value::of(Kind::kLeaf, first_name);
+  if (entries.size() == 1 && first_path.size() == depth)
+    return Value::of(ValueKind::kLeaf, first_name);
 
   std::map<Path::value_type, Entries> children;
   Path steps;
@@ -56,14 +57,14 @@ Value build_node(const Entries& entries, size_t depth, size_t& spare) {
 
   Value node;
   if (std::holds_alternative<std::string>(steps.front())) {
-    node.kind = Kind::kDict;
+    node.kind = ValueKind::kDict;
     for (const auto& step : steps) {
       node.items.push_back(Value::of_string(std::get<std::string>(step)));
       node.items.push_back(build_node(children[step], depth + 1, spare));
     }
     return node;
   }
-  node.kind = Kind::kList;
+  node.kind = ValueKind::kList;
   for (const auto& [step, child] : children) {
     const auto position = static_cast<uint64_t>(std::get<int64_t>(step));
     if (position - node.items.size() > spare) {
@@ -95,30 +96,30 @@ void check_name(std::string_view name) {
 
 void add_flat_leaf(Value& structure, const std::string& name) {
   structure.items.push_back(Value::of_string(name));
-  structure.items.push_back(Value::of(Kind::kLeaf, name));
+  structure.items.push_back(Value::of(ValueKind::kLeaf, name));
 }
 
 std::string key_text(const Value& key) {
   switch (key.kind) {
-    case Kind::kNone:
+    case ValueKind::kNone:
       return "None";
-    case Kind::kBool:
+    case ValueKind::kBool:
       return key.integer != 0 ? "True" : "False";
-    case Kind::kInt:
+    case ValueKind::kInt:
       return std::to_string(key.integer);
-    case Kind::kFloat: {
+    case ValueKind::kFloat: {
       const std::string text = fmt::format("{}", key.real);
       return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
     }
-    case Kind::kBigInt:
-    case Kind::kBytes:
+    case ValueKind::kBigInt:
+    case ValueKind::kBytes:
       return to_hex(bytes_of(key.text));
-    case Kind::kTuple:
-    case Kind::kCall: {
+    case ValueKind::kTuple:
+    case ValueKind::kCall: {
       std::vector<std::string> parts;
       parts.reserve(key.items.size());
       for (const Value& item : key.items) {
-        parts.push_back(item.kind == Kind::kString ? "'" + item.text + "'" : key_text(item));
+        parts.push_back(item.kind == ValueKind::kString ? "'" + item.text + "'" : key_text(item));
       }
       return key.text + '(' + join(parts, ", ") + (parts.size() == 1 ? ",)" : ")");
     }
@@ -146,7 +147,7 @@ void check_same_names(const NamedPaths& places, const NamedPaths& saved) {
 }
 
 Value structure_of(const NamedPaths& paths) {
-  if (paths.empty()) return {.kind = Kind::kDict};
+  if (paths.empty()) return {.kind = ValueKind::kDict};
   Entries entries;
   entries.reserve(paths.size());
   for (const auto& entry : paths) {

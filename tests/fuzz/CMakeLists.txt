@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(fuzz ${sources})
+target_link_libraries(fuzz PRIVATE headrace_bench)
+target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
+set_target_properties(fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

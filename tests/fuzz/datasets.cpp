@@ -1,0 +1,66 @@
+#include "base/digest.h"
+#include "base/file.h"
+#include "image/decoder.h"
+#include "image/sources/shards.h"
+#include "image/sources/url_table.h"
+#include "targets.h"
+
+namespace headrace::fuzz {
+namespace {
+
+void require_manifest_round_trip(const image::Dataset& dataset) {
+  const auto copy = image::parse_manifest(dataset.manifest(), {});
+  require(copy->fingerprint() == dataset.fingerprint(), "a manifest gives the same dataset");
+}
+
+void tar_shard(std::string_view input) {
+  const std::string path = scratch_folder() + "/shard.tar";
+  write_file(path, input);
+  const auto dataset = image::open_shards({path}, {}, {});
+  require_manifest_round_trip(*dataset);
+  const auto& shards = dynamic_cast<const image::ShardDataset&>(*dataset);
+  const image::BufferPool pool(0);
+  for (const image::Block& block : shards.blocks()) {
+    require(block.place + block.bytes <= input.size(), "an image lies in its shard");
+    require(shards.read(block, pool, {}).images.size() == block.samples, "a block is whole");
+  }
+}
+
+void url_table(std::string_view input) {
+  require_manifest_round_trip(*image::read_url_table(input, {}).finish(scratch_folder(), {}));
+}
+
+/// The input lacks the digest, which no mutation would get right.
+void manifest_file(std::string_view input) {
+  // Each remote URL would make a store, which lasts as long as the process.
+  if (input.find("://") != std::string_view::npos) return;
+  const auto dataset = image::parse_manifest(std::string(input) + sha256_hex(bytes_of(input)), {});
+  for (uint64_t i = 0; i < dataset->size(); ++i) dataset->name(i);
+  for (uint64_t i = 0; i < dataset->object_count(); ++i) dataset->object(i);
+  require_manifest_round_trip(*dataset);
+}
+
+void encoded_image(std::string_view input) {
+  for (const image::Crop crop : {image::Crop::kRandomResized, image::Crop::kCenter}) {
+    const image::Transform transform{.crop = crop,
+                                     .height = 7,
+                                     .width = 9,
+                                     .resize = 12,
+                                     .exif_orientation = true,
+                                     .scaled_decode = crop == image::Crop::kCenter,
+                                     .max_pixels = 1 << 18};
+    std::vector<std::byte> output(transform.image_bytes());
+    image::Decoder(transform).decode(bytes_of(input), input.size(), output.data());
+  }
+}
+
+}  // namespace
+
+Targets dataset_targets() {
+  return {{"tar", tar_shard},
+          {"url-table", url_table},
+          {"manifest", manifest_file},
+          {"image", encoded_image}};
+}
+
+}  // namespace headrace::fuzz
