@@ -56,6 +56,17 @@ def on_all_ranks(tmp_path_factory):
 
 
 @pytest.fixture
+def one_torch_thread():
+    """On a busy machine, torch's threads spend longer waiting for each other than working."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
 def serve(tmp_path_factory):
     """Starts built-in stores that last until the end of the test."""
     started = []

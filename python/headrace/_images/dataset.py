@@ -62,15 +62,12 @@ def _from_manifest(manifest: bytes, storage_options: dict[str, str]) -> ImageDat
 
 
 def _rows(source: Iterable[Any]) -> Iterator[tuple[str, str | None]]:
+    paths, pairs = (str, os.PathLike), (tuple, list)
     for number, row in enumerate(source):
-        if isinstance(row, str | os.PathLike):
-            yield os.fspath(row), None
-        elif (
-            isinstance(row, tuple | list)
-            and len(row) == 2
-            and isinstance(row[0], str | os.PathLike)
-        ):
+        if isinstance(row, pairs) and len(row) == 2 and isinstance(row[0], paths):
             yield os.fspath(row[0]), None if row[1] is None else str(row[1])
+        elif isinstance(row, paths):
+            yield os.fspath(row), None
         else:
             raise UsageError(
                 f"row {number} is a {type(row).__name__}; give a URL or a pair of URL and label"

@@ -128,7 +128,7 @@ def is_arrow(value: object) -> bool:
 
 def decode(
     encoded: Iterable[Any],
-    transform: Transform = EvalTransform(),  # noqa: B008
+    transform: Transform = EvalTransform(),
     *,
     seed: int | None = None,
     epoch: int = 0,

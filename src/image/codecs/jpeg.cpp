@@ -3,13 +3,15 @@
 #include <cstdio>
 #include <cstring>
 
-// clang-format off: jerror.h needs jpeglib.h, which needs <cstdio>.
-#include <jerror.h>
+// libjpeg's headers need <cstdio> first, and then this order.
+// clang-format off
 #include <jpeglib.h>
+#include <jerror.h>
 // clang-format on
 
 #include "base/error.h"
 #include "image/codecs/codec.h"
+#include "image/codecs/jpeg_scan.h"
 
 namespace headrace::image {
 namespace {
@@ -69,7 +71,9 @@ class JpegCodec final : public Codec {
     if (unread().rfind("\xff\xd9") == std::string_view::npos) {
       fail(ErrorKind::kInvalidData, "the JPEG file has no end marker; is it cut off?");
     }
-    return {info_.image_width, info_.image_height, DCTSIZE};
+    // When it both scales and crops, libjpeg gets sparser colour than 4:2:0 wrong.
+    const bool scalable = info_.max_h_samp_factor <= 2 && info_.max_v_samp_factor <= 2;
+    return {info_.image_width, info_.image_height, scalable ? DCTSIZE : 1};
   }
 
   Bytes exif() override {
@@ -92,6 +96,7 @@ class JpegCodec final : public Codec {
     JDIMENSION width =
         std::min<JDIMENSION>(region.x + region.width + margin, info_.output_width) - left;
     jpeg_crop_scanline(&info_, &left, &width);
+    scan_.attach(info_, left);
     jpeg_skip_scanlines(&info_, region.y);
 
     const PixelRows rows = canvas.reset(round_up<size_t>(width, kMaxLanes), region.height);
@@ -119,6 +124,7 @@ class JpegCodec final : public Codec {
   jpeg_error_mgr errors_{};
   jpeg_progress_mgr progress_{.progress_monitor = check_scans};
   jpeg_decompress_struct info_{};
+  ScanDecoder scan_;
 };
 
 }  // namespace
