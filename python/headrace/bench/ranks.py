@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from headrace import UsageError
 from headrace.bench.driver import Message, Setup
 
 
@@ -31,6 +32,16 @@ def load_settings(setup: Setup) -> dict[str, Any]:
     """The keys of the case that tune Headrace's loader, as its keyword arguments."""
     names = ("over_read_limit", "read_size", "requests_in_flight", "memory_budget")
     return {name: setup.params[name] for name in names if name in setup.params}
+
+
+def choose_device(setup: Setup) -> torch.device:
+    """The case's `device`. The ranks of a host take its GPUs in turn."""
+    if setup.params["device"] == "cpu":
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise UsageError("`device: cuda`, but torch sees no GPU on this host; use --device cpu")
+    torch.cuda.set_device(setup.rank % torch.cuda.device_count())
+    return torch.device("cuda", torch.cuda.current_device())
 
 
 def report_of(stats: Any) -> Message:

@@ -2,8 +2,6 @@
 
 import os
 
-import torch
-
 from headrace.bench import clients
 from headrace.bench.driver import Message, Setup, Unsupported
 from headrace.bench.weights import WeightsDriver
@@ -24,6 +22,8 @@ class Streamer(WeightsDriver):
         scheme, bucket, _ = clients.split_url(setup.url)
         if scheme not in ("", "s3"):
             raise Unsupported(f"this arm reads local files and s3://, not {scheme}://")
+        if setup.params["device"] != "cpu":
+            raise Unsupported("on GPUs the streamer needs NCCL, and this arm has gloo")
         clients.export_storage_options(setup)
         for name, value in SETTINGS.items():
             os.environ.setdefault(name, value)
@@ -38,22 +38,22 @@ class Streamer(WeightsDriver):
         import runai_model_streamer_s3  # noqa: F401
 
         super().__init__(setup)
-        self.library = runai_model_streamer
         prefix = f"s3://{bucket}/" if scheme else ""
         self.paths = [prefix + file["key"] for file in setup.message["files"]]
+        # Kept open, so that it has its clients and connections from one run to the next.
+        self.streamer = runai_model_streamer.SafetensorsStreamer().__enter__()
 
     def run(self) -> Message:
-        tensors = {}
-        with self.library.SafetensorsStreamer() as streamer:
-            # Borrowed views spare it a copy of each whole tensor.
-            streamer.stream_files(
-                self.paths,
-                is_distributed=self.setup.params["share"],
-                tensor_names=self.slices.keys(),
-                owned=False,
-            )
-            for name, whole in streamer.get_tensors():
-                part = whole[self.slices[name]]
-                tensors[name] = part.clone(memory_format=torch.contiguous_format)
-        self.tensors = tensors
+        # Borrowed views spare it a copy of each whole tensor.
+        self.streamer.stream_files(
+            self.paths,
+            is_distributed=self.setup.params["share"],
+            tensor_names=self.slices.keys(),
+            owned=False,
+        )
+        streamed = self.streamer.get_tensors()
+        self.hold({name: self.copy_of(whole[self.slices[name]]) for name, whole in streamed})
         return {}
+
+    def close(self) -> None:
+        self.streamer.__exit__(None, None, None)

@@ -26,7 +26,17 @@ class WeightsDriver(Driver):
             for name, ranges in setup.message["slices"].items()
         }
         self.tensors: Mapping[str, Any] = {}
+        self.device = ranks.choose_device(setup)
         ranks.join_process_group(setup)
+
+    def copy_of(self, view: torch.Tensor) -> torch.Tensor:
+        return view.to(self.device, copy=True, memory_format=torch.contiguous_format)
+
+    def hold(self, tensors: Mapping[str, Any]) -> None:
+        """Ends a run, once the copies to the device have."""
+        self.tensors = tensors
+        if self.device.type == "cuda":
+            torch.cuda.synchronize()
 
     def verify(self) -> Message:
         tensors = self.tensors.items()
@@ -34,6 +44,7 @@ class WeightsDriver(Driver):
 
     def release(self) -> None:
         self.tensors = {}
+        torch.cuda.empty_cache()
 
 
 class FunctionDriver(WeightsDriver):
@@ -44,7 +55,7 @@ class FunctionDriver(WeightsDriver):
         self.load = load
 
     def run(self) -> Message:
-        self.tensors = self.load(self.setup.url, self.slices)
+        self.hold(self.load(self.setup.url, self.slices))
         return {}
 
 
@@ -54,8 +65,9 @@ class HeadraceTorch(WeightsDriver):
     def run(self) -> Message:
         setup = self.setup
         stats = hrt.LoadStats()
-        self.tensors = hrt.load(
+        tensors = hrt.load(
             setup.url,
+            self.device,
             keys=list(self.slices),
             slices=self.slices,
             flat=True,
@@ -63,8 +75,9 @@ class HeadraceTorch(WeightsDriver):
             ranks_per_host=setup.params["ranks_per_host"],
             storage_options=setup.storage_options,
             stats=stats,
-            **ranks.load_settings(setup),
+            **setup.load_settings(),
         )
+        self.hold(tensors)
         return ranks.report_of(stats)
 
 
@@ -118,8 +131,8 @@ class Download(WeightsDriver):
                     cut = self.slices[name]
                     view = file.get_slice(name)[cut] if cut else file.get_tensor(name)
                     # A slice is still part of the mapped file.
-                    tensors[name] = view.clone(memory_format=torch.contiguous_format)
-        self.tensors = tensors
+                    tensors[name] = self.copy_of(view)
+        self.hold(tensors)
         return {}
 
     def release(self) -> None:

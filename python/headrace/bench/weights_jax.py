@@ -27,6 +27,8 @@ class JaxDriver(Driver):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
+        if setup.params["device"] != "cpu":
+            raise Unsupported("this arm runs on CPU devices only")
         jax.config.update("jax_platforms", "cpu")
         jax.config.update("jax_num_cpu_devices", 1)
         jax.config.update("jax_enable_x64", True)

@@ -243,6 +243,8 @@ std::vector<std::string> diagnose(const CaseResult& result) {
 
 Workload weights_workload() {
   using enum KeyType;
+  constexpr const char* kTorchDriver = "headrace.bench.weights:HeadraceTorch";
+  const auto on_gpu = [](const Params& params) { return params.text("device") == "cuda"; };
   Key streamer_concurrency{
       "streamer_concurrency", kInteger, "Readers of the streamer arm", "", {}, 1, 1024};
   streamer_concurrency.per_arm = true;
@@ -250,6 +252,7 @@ Workload weights_workload() {
       {"source", kText, "Safetensors at a URL or path, or model:NAME", "model:small"},
       {"sharding", kWord, "replicated, fsdp, tp-inner, tp or a spec file", "fsdp"},
       {"layers", kInteger, "Shrink a generated model to this many layers"},
+      {"device", kWord, "Where the tensors go", "cpu", {"cpu", "cuda"}},
       {"capture_digests", kText, "A folder to write each host's SHA-256 digests to"},
       {"reference_digests", kText, "A folder of digests to verify against"},
       streamer_concurrency,
@@ -260,9 +263,9 @@ Workload weights_workload() {
       .summary = "Load Hugging Face safetensors onto ranks",
       .example = "headrace bench weights s3://models/llama3-8b/ --ranks 8 --sharding fsdp,tp-inner",
       .keys = std::move(keys),
-      .loaders = {{"headrace", make_weights_worker},
+      .loaders = {{"headrace", make_weights_worker, kTorchDriver, "torch", on_gpu},
                   {"ceiling", make_ceiling_worker},
-                  {"headrace-torch", nullptr, "headrace.bench.weights:HeadraceTorch", "torch"},
+                  {"headrace-torch", nullptr, kTorchDriver, "torch"},
                   {"download", nullptr, "headrace.bench.weights:Download",
                    "torch safetensors boto3 gcsfs"},
                   {"streamer", nullptr, "headrace.bench.streamer:Streamer",
