@@ -88,6 +88,7 @@ format: $(VENV)/installed
 
 check-all: dev test-tsan fuzz
 	$(WITH_MINIO) $(VENV)/bin/pytest -q -ra -m slow
+	HEADRACE_SOAK_RUNS=1000 build/tests/store_test --gtest_filter='Faults.Soak*'
 	scripts/check-install git sdist
 
 clean:

@@ -95,8 +95,8 @@ std::unique_ptr<Backend> start_minio() {
   }
   backend->root = open_location("s3://bucket", options_for("http://" + backend->address));
   backend->start({"MINIO_ROOT_USER=key", "MINIO_ROOT_PASSWORD=hush-hush", "MINIO_BROWSER=off",
-                  "MINIO_UPDATE=off", "MINIO_SITE_REGION=eu-north-1", *program, "server",
-                  "--address", backend->address, backend->folder.path()});
+                  "MINIO_UPDATE=off", "MINIO_API_ODIRECT=off", "MINIO_SITE_REGION=eu-north-1",
+                  *program, "server", "--address", backend->address, backend->folder.path()});
   return backend;
 }
 

@@ -123,7 +123,8 @@ TEST_P(Conformance, ALongListingIsWhole) {
     names[i] = fmt::format("{:04}", i);
     if (i % 4 == 0) reads.push_back({at(names[i]).key});
   }
-  parallel_for(names.size(), 4, [&](size_t i) { put(at(names[i]), names[i]); });
+  parallel_for(names.size(), backend->pages ? 16 : 4,
+               [&](size_t i) { put(at(names[i]), names[i]); });
   EXPECT_EQ(list(""), names);
   EXPECT_EQ(store->list({folder.key}, {}).next_page_token.empty(), !backend->pages);
   for (const ReadResult& result : read_many(*store, reads, 4, {})) {

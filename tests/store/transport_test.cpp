@@ -28,7 +28,8 @@ std::string without_tail(std::string reply, size_t bytes) {
 
 TEST(Transport, PassingFailuresAreRetriedAndCounted) {
   const MockServer server([](const MockRequest& request) {
-    const std::vector<std::string> script{reply(500), reply(503), "", "garbage\r\n\r\n"};
+    const std::vector<std::string> script{reply(500), reply(503, {{"retry-after", "60"}}), "",
+                                          "garbage\r\n\r\n"};
     return request.index < script.size() ? script[request.index]
                                          : reply_with_range(request, kObject);
   });

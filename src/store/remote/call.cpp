@@ -294,7 +294,7 @@ void Call::back_off(const Failure& failure) {
     fail_with(failure.kind,
               fmt::format("{}; gave up after {} attempts", failure.message, attempts_));
   }
-  if (failure.min_wait_seconds > timeout_seconds_) {
+  if (failure.min_wait_seconds >= timeout_seconds_) {
     fail_with(failure.kind, fmt::format("{} and asks for a pause of {}; try again then",
                                         failure.message, format_seconds(failure.min_wait_seconds)));
   }

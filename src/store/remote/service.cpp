@@ -1,5 +1,7 @@
 #include "store/remote/service.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 
 namespace headrace::remote {
@@ -28,6 +30,8 @@ Failure failure_from_status(const http::Request& request, const http::Reply& rep
   } else if (status == 429 || status == 503) {
     failure.next = Failure::Next::kSlowDown;
     failure.min_wait_seconds = http::parse_unsigned(reply.header("retry-after")).value_or(0);
+    // MinIO asks for a minute, however briefly it is busy.
+    if (status == 503) failure.min_wait_seconds = std::min(failure.min_wait_seconds, 1.0);
   } else if (status == 408 || (status >= 500 && status != 501 && status != 507)) {
     failure.next = Failure::Next::kRetry;
   }
