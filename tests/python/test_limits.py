@@ -1,5 +1,6 @@
 """Input past a limit gets one message that names it, within a cap on memory."""
 
+import hashlib
 import io
 import json
 import os
@@ -11,6 +12,8 @@ import zipfile
 import zlib
 
 import pytest
+
+import headrace as hr
 
 
 def cap_resources():
@@ -137,3 +140,20 @@ def test_an_image_past_the_pixel_limit(tmp_path):
         preexec_fn=cap_resources,
     )
     assert b"max_pixels" in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("blocks", [[], [(1, 9), (0, 9)], [(0, 1 << 63 | 1)]])
+def test_a_manifest_whose_blocks_are_impossible(tmp_path, blocks):
+    def numbers(*values):
+        return struct.pack(f"<{len(values)}Q", *values)
+
+    def text(value):
+        return numbers(len(value)) + value
+
+    rows = b"".join(numbers(shard, 0, size, i, 1) for i, (shard, size) in enumerate(blocks))
+    shard = text(bytes(tmp_path / "0.tar")) + numbers(1024) + text(b"")
+    content = b"headrace-manifest 1\n" + text(b"tar") + text(numbers(0) * len(blocks))
+    content += numbers(0, 2) + 2 * shard + text(rows) + text(numbers(0, 9) * len(blocks))
+    (tmp_path / "a.manifest").write_bytes(content + hashlib.sha256(content).hexdigest().encode())
+    with pytest.raises(hr.InvalidDataError, match="damaged"):
+        hr.list_images(str(tmp_path / "a.manifest"))

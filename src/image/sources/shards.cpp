@@ -36,6 +36,8 @@ ShardIndex ShardIndex::parse(ManifestReader& manifest, const SourceOptions& opti
   index.blocks = manifest.array<Block>();
   std::vector<int64_t>& labels = index.labels.values;
   uint64_t samples = 0;
+  ManifestReader::check(!index.blocks.empty() &&
+                        std::ranges::is_sorted(index.blocks, {}, &Block::shard));
   for (const Block& block : index.blocks) {
     ManifestReader::check(block.shard < index.shards.size() && block.first_sample == samples &&
                           block.samples > 0 && block.samples <= labels.size());

@@ -220,6 +220,7 @@ std::shared_ptr<const Dataset> open_tar(std::vector<Shard> shards, const SourceO
 std::shared_ptr<const Dataset> parse_tar_manifest(ManifestReader& manifest,
                                                   const SourceOptions& options) {
   ShardIndex index = ShardIndex::parse(manifest, options);
+  for (const Block& block : index.blocks) ManifestReader::check(block.bytes <= kMaxImageBytes);
   return std::make_shared<TarDataset>(std::move(index), manifest.array<Extent>());
 }
 
