@@ -1,6 +1,5 @@
 #include "base/digest.h"
 
-#include <fmt/format.h>
 #include <openssl/evp.h>
 #include <openssl/sha.h>
 
@@ -9,13 +8,21 @@
 namespace headrace {
 
 std::string to_hex(Bytes bytes) {
-  const auto* first = reinterpret_cast<const unsigned char*>(bytes.data());
-  return fmt::format("{:02x}", fmt::join(first, first + bytes.size(), ""));
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string text;
+  text.reserve(2 * bytes.size());
+  for (const std::byte byte : bytes) {
+    text += kDigits[std::to_integer<size_t>(byte) / 16];
+    text += kDigits[std::to_integer<size_t>(byte) % 16];
+  }
+  return text;
 }
 
 std::string sha256_hex(Bytes bytes) {
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data());
+  // Looking the algorithm up costs more than hashing a request to sign it.
+  static const EVP_MD* const algorithm = EVP_MD_fetch(nullptr, "SHA256", nullptr);
+  EVP_Digest(bytes.data(), bytes.size(), digest.data(), nullptr, algorithm, nullptr);
   return to_hex(std::as_bytes(std::span(digest)));
 }
 

@@ -92,7 +92,7 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.answer_aws(target.path)
 
-    do_GET = do_HEAD = do_PUT = do_POST = answer  # noqa: N815
+    do_GET = do_HEAD = do_PUT = do_POST = answer
 
     def answer_sts(self, action):
         fields = "".join(f"<{k}>{v}</{k}>" for k, v in self.server.issue(action).items())

@@ -164,8 +164,9 @@ if [ -e {tmp_path}/asked ]; then
   : > {tmp_path}/refreshing; until [ -e {tmp_path}/go ]; do /bin/sleep 0.01; done; token=new
 fi
 : > {tmp_path}/asked
+expiry=$(/bin/date -Ins -d +6sec | /bin/tr , .)
 echo '{{"AccessKeyId": "ASIAMOCK", "SecretAccessKey": "{SECRET}",
-  "SessionToken": "hush-'${{token:-old}}'", "Expiration": "'$(/bin/date -Ins -d +6sec | /bin/tr , .)'"}}'
+  "SessionToken": "hush-'${{token:-old}}'", "Expiration": "'$expiry'"}}'
 """
     install_tool(tmp_path, "aws", script, monkeypatch)
     while not (tmp_path / "refreshing").exists():

@@ -121,6 +121,15 @@ TEST(Faults, OneThatNeverPassesIsAnErrorThatNamesTheObject) {
   });
 }
 
+TEST(Faults, ACreateOnlyWriteSurvivesALostReplyOnAReusedConnection) {
+  for (const char* scheme : {"s3", "gs"}) {
+    const FaultyStore faulty(scheme, "reset=25%");
+    for (int i = 0; i < 20; ++i) {
+      EXPECT_NO_THROW(put(faulty.root.child(std::to_string(i)), "x", {.overwrite = false}));
+    }
+  }
+}
+
 // `make check-all` sets the variable.
 TEST(Faults, SoakLeavesNoWrongByteAndNoUpload) {
   const size_t runs = parse_integer(environment_variable("HEADRACE_SOAK_RUNS").value_or("16"));

@@ -1,4 +1,5 @@
-#include "base/parallel.h"
+// The Hub store against scripted replies.
+
 #include "mock_server.h"
 #include "store/hub/hub_url.h"
 #include "support.h"

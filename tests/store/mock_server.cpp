@@ -12,7 +12,7 @@ namespace headrace::test {
 namespace {
 
 bool receive_more(int connection, std::string& text) {
-  std::array<char, 65536> block{};
+  std::array<char, 64 * kKiB> block{};
   const ssize_t count = recv(connection, block.data(), block.size(), 0);
   if (count > 0) text.append(block.data(), count);
   return count > 0;

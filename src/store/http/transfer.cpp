@@ -39,6 +39,8 @@ TransportError classify(CURLcode code, const Request& request, std::string_view 
     case CURLE_TOO_MANY_REDIRECTS:
       return {Kind::kFinal,
               fmt::format("cannot use {} ({}); check the URL", origin, curl_easy_strerror(code))};
+    case CURLE_ABORTED_BY_CALLBACK:
+      return {Kind::kBroken, fmt::format("{} closed the connection without a reply", origin)};
     default:
       if (connected) {
         return {Kind::kBroken, fmt::format("the connection to {} broke ({})", origin, cause)};
@@ -62,6 +64,19 @@ const char* find_system_ca_bundle() {
 
 curl_socket_t open_socket(void* /*user*/, curlsocktype /*purpose*/, curl_sockaddr* address) {
   return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+}
+
+bool has_sent_request(CURL* easy) {
+  long bytes = 0;
+  curl_easy_getinfo(easy, CURLINFO_REQUEST_SIZE, &bytes);
+  return bytes > 0;
+}
+
+/// When a reused connection closes without a reply, libcurl sends the request again and tells
+/// nobody. A writer must know, since the first one may have taken effect.
+int refuse_second_sending(void* easy, char* /*server*/, char* /*client*/, int /*server_port*/,
+                          int /*client_port*/) {
+  return has_sent_request(easy) ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
 }
 
 }  // namespace
@@ -161,6 +176,8 @@ void Transfer::set_request_options() {
     curl_easy_setopt(easy_, CURLOPT_UPLOAD_BUFFERSIZE, kBufferBytes);
     curl_easy_setopt(easy_, CURLOPT_INFILESIZE_LARGE, curl_off_t(request_.body_size()));
     add_header("Expect:");
+    curl_easy_setopt(easy_, CURLOPT_PREREQFUNCTION, refuse_second_sending);
+    curl_easy_setopt(easy_, CURLOPT_PREREQDATA, easy_);
   }
   add_header(fmt::format("user-agent: headrace/{}", version()));
   for (const auto& [name, value] : request_.headers) {
@@ -212,9 +229,8 @@ void Transfer::end(int curl_code) {
     announce_head();
     if (listener_ != nullptr) listener_->on_end(*this, nullptr);
   } else if (listener_ != nullptr) {
-    long request_bytes = 0;
-    curl_easy_getinfo(easy_, CURLINFO_REQUEST_SIZE, &request_bytes);
-    const TransportError error = classify(code, request_, error_text_.data(), request_bytes > 0);
+    const TransportError error =
+        classify(code, request_, error_text_.data(), has_sent_request(easy_));
     listener_->on_end(*this, &error);
   }
 }

@@ -2,12 +2,15 @@
 
 #include <fmt/core.h>
 #include <openssl/evp.h>
-#include <openssl/hmac.h>
+#include <openssl/params.h>
 
 #include <algorithm>
 #include <array>
+#include <memory>
+#include <optional>
 
 #include "base/digest.h"
+#include "base/text.h"
 
 namespace headrace::s3 {
 namespace {
@@ -17,25 +20,45 @@ using Digest = std::array<std::byte, 32>;
 constexpr std::string_view kHashOfNothing =
     "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
 
-Digest hmac(Bytes key, std::string_view text) {
-  Digest digest{};
-  HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()),
-       reinterpret_cast<const unsigned char*>(text.data()), text.size(),
-       reinterpret_cast<unsigned char*>(digest.data()), nullptr);
-  return digest;
-}
+/// HMAC-SHA256. Setting one up costs several times as much as using it.
+class Hmac {
+ public:
+  explicit Hmac(Bytes key) : key_(text_of(key)) {
+    const std::unique_ptr<EVP_MAC, decltype(&EVP_MAC_free)> algorithm(
+        EVP_MAC_fetch(nullptr, "HMAC", nullptr), EVP_MAC_free);
+    context_.reset(EVP_MAC_CTX_new(algorithm.get()));
+    std::string digest = "SHA256";
+    const std::array parameters{OSSL_PARAM_construct_utf8_string("digest", digest.data(), 0),
+                                OSSL_PARAM_construct_end()};
+    EVP_MAC_CTX_set_params(context_.get(), parameters.data());
+  }
+
+  Digest of(std::string_view text) {
+    Digest digest{};
+    EVP_MAC_init(context_.get(), reinterpret_cast<const unsigned char*>(key_.data()), key_.size(),
+                 nullptr);
+    EVP_MAC_update(context_.get(), reinterpret_cast<const unsigned char*>(text.data()),
+                   text.size());
+    EVP_MAC_final(context_.get(), reinterpret_cast<unsigned char*>(digest.data()), nullptr,
+                  digest.size());
+    return digest;
+  }
+
+ private:
+  std::unique_ptr<EVP_MAC_CTX, decltype(&EVP_MAC_CTX_free)> context_{nullptr, EVP_MAC_CTX_free};
+  std::string key_;
+};
 
 /// Deriving the key takes four of a signature's five HMACs, and it lasts a day.
-const Digest& signing_key(const std::string& secret, std::string_view day,
-                          std::string_view region) {
+Hmac& signing_key(const std::string& secret, const std::string& scope) {
   thread_local std::string derived_from;
-  thread_local Digest key;
-  std::string inputs = fmt::format("{}/{}/{}", day, region, secret);
-  if (inputs != derived_from) {
-    key = hmac(hmac(hmac(hmac(bytes_of("AWS4" + secret), day), region), "s3"), "aws4_request");
+  thread_local std::optional<Hmac> key;
+  if (std::string inputs = scope + secret; inputs != derived_from) {
+    key.emplace(bytes_of("AWS4" + secret));
+    for (const std::string& part : split(scope, '/')) key.emplace(key->of(part));
     derived_from = std::move(inputs);
   }
-  return key;
+  return *key;
 }
 
 std::string timestamp(std::time_t time) {
@@ -73,9 +96,9 @@ void sign(http::Request& request, const credentials::Credentials& keys, std::str
       fmt::format("{}\n{}\n{}\n{}\n{}\n{}", request.method, url.path.empty() ? "/" : url.path,
                   url.query, lines, names, payload);
   const std::string scope = fmt::format("{}/{}/s3/aws4_request", day, region);
-  const Digest signature = hmac(
-      signing_key(keys.secret, day, region),
-      fmt::format("AWS4-HMAC-SHA256\n{}\n{}\n{}", time, scope, sha256_hex(bytes_of(canonical))));
+  const Digest signature = signing_key(keys.secret, scope)
+                               .of(fmt::format("AWS4-HMAC-SHA256\n{}\n{}\n{}", time, scope,
+                                               sha256_hex(bytes_of(canonical))));
   headers.emplace_back(
       "authorization",
       fmt::format("AWS4-HMAC-SHA256 Credential={}/{}, SignedHeaders={}, Signature={}", keys.key_id,
