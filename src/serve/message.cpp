@@ -68,10 +68,10 @@ std::optional<uint64_t> Request::number(std::string_view name) const {
 std::string Response::head() const {
   std::string head;
   head.reserve(512);
-  fmt::format_to(std::back_inserter(head), "HTTP/1.1 {} {}\r\nServer: headrace\r\nDate: {}\r\n",
-                 status, status < 300 ? "OK" : "Not OK", http_date(time(nullptr)));
+  head += fmt::format("HTTP/1.1 {} {}\r\nServer: headrace\r\nDate: {}\r\n", status,
+                      status < 300 ? "OK" : "Not OK", http_date(time(nullptr)));
   if (status != 204 && status != 304) {
-    fmt::format_to(std::back_inserter(head), "Content-Length: {}\r\n", body_size());
+    head += fmt::format("Content-Length: {}\r\n", body_size());
   }
   for (const auto& [name, value] : headers) {
     head.append(name).append(": ").append(value).append("\r\n");
