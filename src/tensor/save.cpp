@@ -113,6 +113,8 @@ void check_dcp_destination(const Location& folder, const SaveOptions& options,
                            const IoContext& io) {
   const Folder listed(folder, io);
   const std::optional<std::string> present = listed.well_known_entry_point();
+  if (listed.files().contains(kDcpRankMetadataName))
+    fail_other_layout(listed, kDcpRankMetadataName);
   if (!present) return;
   if (present != kDcpMetadataName) fail_other_layout(listed, *present);
   if (!options.overwrite) fail_exists(folder);

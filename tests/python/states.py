@@ -95,7 +95,7 @@ def _bytes_of(tensor):
     return tensor.flatten().contiguous().view(torch.uint8).numpy().tobytes()
 
 
-def load_with_stock_dcp(folder):
+def _load_with_stock_dcp(folder):
     """The whole checkpoint, as stock torch rebuilds it from the metadata alone."""
     from torch.distributed.checkpoint.default_planner import _EmptyStateDictLoadPlanner
     from torch.distributed.checkpoint.state_dict_loader import _load_state_dict
@@ -123,4 +123,4 @@ def load_with_stock(path):
         return safetensors.torch.load_file(path)
     if path.suffix == ".pt":
         return torch.load(path, weights_only=False)
-    return load_with_stock_dcp(path)
+    return _load_with_stock_dcp(path)

@@ -25,7 +25,9 @@ from states import (
 )
 from torch.distributed.checkpoint._extension import ZStandard
 
-pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:torch.distributed is disabled", "ignore:TypedStorage"
+)
 
 
 def option_flags(flag, options):
@@ -88,7 +90,6 @@ def test_a_sharded_hub_model_becomes_one_file_in_a_folder(cli, tmp_path):
     assert_same(load_with_stock(tmp_path / "llama-3.1" / "model.safetensors"), state)
 
 
-@pytest.mark.filterwarnings("ignore:TypedStorage is deprecated")
 def test_compressed_chunks_are_read_once(cli, serve, tmp_path):
     store = serve()
     state = {"small": noise(torch.int8, 3, 4).t(), "large": noise(torch.int32, 2000, 1200), "n": 1}
@@ -182,7 +183,7 @@ def test_a_pt_file_past_four_gibibytes(cli, tmp_path):
 
 @pytest.mark.parametrize("format", SUFFIXES)
 @pytest.mark.parametrize("remote", [False, True], ids=["local", "s3"])
-@pytest.mark.parametrize("kills", [6, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [4, pytest.param(100, marks=pytest.mark.slow)])
 def test_a_killed_save_leaves_the_old_checkpoint_or_the_new(serve, tmp_path, format, remote, kills):
     states = [{name: torch.full((1_200_000,), float(i)) for name in "ab"} for i in (0, 1)]
     sources = [save_with_stock(state, tmp_path / f"{i}.pt") for i, state in enumerate(states)]

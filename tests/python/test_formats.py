@@ -21,7 +21,9 @@ from torch.distributed.checkpoint._extension import ZStandard
 import headrace as hr
 import headrace.torch as hrt
 
-pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:torch.distributed is disabled", "ignore:TypedStorage"
+)
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 

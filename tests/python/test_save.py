@@ -11,14 +11,16 @@ import safetensors.torch
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from states import assert_same, load_with_stock_dcp, noise, tensors, training_state
+from states import assert_same, load_with_stock, noise, tensors, training_state
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import Shard, distribute_tensor
 
 import headrace as hr
 import headrace.torch as hrt
 
-pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:torch.distributed is disabled", "ignore:TypedStorage"
+)
 
 
 def save_dcp(state, url, **options):
@@ -67,12 +69,11 @@ def test_the_reference_reads_our_safetensors(tmp_path, memory_budget):
         assert file.metadata() == {"format": "pt", "step": "7"}
 
 
-@pytest.mark.filterwarnings("ignore:TypedStorage is deprecated")
 def test_the_writer_saves_what_the_stock_writer_does(tmp_path):
     state = training_state()
     save_dcp(state, tmp_path / "ours")
     dcp.save(state, checkpoint_id=tmp_path / "stock", no_dist=True)
-    assert_same(load_with_stock_dcp(tmp_path / "ours"), load_with_stock_dcp(tmp_path / "stock"))
+    assert_same(load_with_stock(tmp_path / "ours"), load_with_stock(tmp_path / "stock"))
 
     for place in dcp.FileSystemReader(tmp_path / "ours").read_metadata().storage_data.values():
         data = (tmp_path / "ours" / place.relative_path).read_bytes()
@@ -86,14 +87,14 @@ def test_async_save_keeps_the_values_of_the_moment_of_the_call(tmp_path):
     pending = dcp.async_save(state, storage_writer=writer, no_dist=True)
     state["w"] += 1
     pending.result()
-    assert_same(load_with_stock_dcp(tmp_path), {"w": torch.zeros(1000), "step": 1})
+    assert_same(load_with_stock(tmp_path), {"w": torch.zeros(1000), "step": 1})
 
 
 def test_one_writer_saves_to_each_checkpoint_id(tmp_path):
     writer = hrt.Writer(tmp_path / "unused")
     for step in (1, 2):
         dcp.save({"step": step}, storage_writer=writer, checkpoint_id=tmp_path / str(step))
-    assert [load_with_stock_dcp(tmp_path / name) for name in "12"] == [{"step": 1}, {"step": 2}]
+    assert [load_with_stock(tmp_path / name) for name in "12"] == [{"step": 1}, {"step": 2}]
 
 
 class FailsOnRankOne(dcp.DefaultSavePlanner):
@@ -141,7 +142,7 @@ def test_ranks_save_shards_and_survive_a_failed_save(on_all_ranks, tmp_path):
     whole = torch.arange(35.0).view(5, 7)
     for name, step in [("latest", 2), ("async-3", 3), ("async-4", 4)]:
         want = {"rows": whole + step, "columns": whole + step, "one_row": whole[:1] + step}
-        assert_same(load_with_stock_dcp(tmp_path / name), want | {"step": step})
+        assert_same(load_with_stock(tmp_path / name), want | {"step": step})
 
 
 @pytest.mark.parametrize("name", ["w.pt", "w.safetensors"])
@@ -166,7 +167,7 @@ def test_replacing_a_dcp_checkpoint_needs_the_flag_and_removes_only_its_files(tm
     assert files_in(tmp_path) == before
 
     save_dcp({"new": torch.ones(2)}, tmp_path, overwrite=True)
-    assert list(load_with_stock_dcp(tmp_path)) == ["new"]
+    assert list(load_with_stock(tmp_path)) == ["new"]
     assert len(files_in(tmp_path)) == 3
     assert set(files_in(tmp_path)) & set(before) == {".metadata", "notes.txt"}
 
@@ -217,7 +218,7 @@ def test_saves_get_through_a_faulty_store(serve, scheme):
     assert zipfile.ZipFile(store.bucket / "w.pt").testzip() is None
     assert_same(torch.load(store.bucket / "w.pt"), state)
     assert_same(safetensors.torch.load_file(store.bucket / "w.safetensors"), state)
-    assert_same(load_with_stock_dcp(store.bucket / "dcp"), state)
+    assert_same(load_with_stock(store.bucket / "dcp"), state)
     assert len(files_in(store.bucket)) == 4
 
 
@@ -239,3 +240,28 @@ def test_a_save_that_fails_midway_aborts_its_upload(serve, monkeypatch, scheme):
     assert store.meter()["write_requests"] > requests
     assert list(hr.open(url, **options).tensors) == ["old"]
     assert files_in(store.root) == before
+
+
+def test_metadata_for_each_rank_is_neither_written_nor_read_nor_replaced(tmp_path):
+    state = {"w": torch.ones(2)}
+    with pytest.raises(hr.UsageError, match="use_collectives=False"):
+        dcp.save(state, storage_writer=hrt.Writer(tmp_path), use_collectives=False)
+    dcp.save(state, checkpoint_id=tmp_path, use_collectives=False)
+    with pytest.raises(hr.InvalidDataError, match="use_collectives=False"):
+        hr.open(tmp_path)
+    with pytest.raises(dcp.CheckpointException, match="another layout"):
+        save_dcp(state, tmp_path, overwrite=True)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("memory_budget", [1 << 20, 128 << 20])
+def test_tensors_are_saved_from_the_gpu_once_their_stream_has_made_them(tmp_path, memory_budget):
+    want = {"plain": torch.randn(2000, 1000), "transposed": torch.randn(700, 300).t()}
+    with torch.cuda.stream(torch.cuda.Stream()):
+        state = {name: tensor.cuda() * 1 for name, tensor in want.items()}
+        for name in ("w.pt", "w.safetensors"):
+            hrt.save(state, tmp_path / name, memory_budget=memory_budget)
+        save_dcp(state, tmp_path / "dcp", memory_budget=memory_budget)
+    for name in ("w.pt", "w.safetensors", "dcp"):
+        loaded = load_with_stock(tmp_path / name)
+        assert_same({key: tensor.cpu() for key, tensor in loaded.items()}, want)

@@ -89,7 +89,7 @@ class GcsStore final : public remote::RemoteStore {
             io);
     // startOffset includes its own key.
     std::erase_if(page.objects, [&](const ObjectInfo& object) {
-      return object.key <= request.start_after || object.key.find(kPartMark) != std::string::npos;
+      return object.key <= request.start_after || object.key.ends_with(kPartSuffix);
     });
     return remote::checked_page(*this, request, std::move(page));
   }

@@ -69,7 +69,7 @@ class CompositeUpload final : public remote::PartedUpload {
  private:
   std::string add_temporary() {
     return temporaries_.emplace_back(
-        fmt::format("{}{}{}-{}", target_.key, kPartMark, token_, temporaries_.size()));
+        fmt::format("{}.{}-{}{}", target_.key, token_, temporaries_.size(), kPartSuffix));
   }
 
   remote::Exchange compose(const std::string& name, const std::string& document) const {

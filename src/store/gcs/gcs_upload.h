@@ -8,8 +8,9 @@
 
 namespace headrace::gcs {
 
-/// In the name of every temporary object of an upload. Listings leave those out.
-inline constexpr std::string_view kPartMark = ".headrace-part-";
+/// Ends the name of every temporary object of an upload, so that a lifecycle rule can match it.
+/// Listings leave those out.
+inline constexpr std::string_view kPartSuffix = ".headrace-part";
 
 /// An object's path in the JSON API.
 std::string object_path(const std::string& bucket, const std::string& key);

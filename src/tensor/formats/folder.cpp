@@ -223,6 +223,12 @@ void Folder::fail_no_checkpoint() const {
          "the file or index itself",
          url, join(well_known_names(), ", "));
   }
+  if (files_.contains(kDcpRankMetadataName)) {
+    fail(ErrorKind::kInvalidData,
+         "{}: was saved with use_collectives=False, so each rank has metadata of its own; load it "
+         "with torch's reader on the same ranks, and save it with collectives",
+         url);
+  }
   if (!names_ending(kDcpDataSuffix).empty()) {
     fail(ErrorKind::kNotFound, "{}: has DCP data files but no {}, so its save never finished", url,
          kDcpMetadataName);

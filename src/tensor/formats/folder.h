@@ -11,6 +11,8 @@
 namespace headrace {
 
 inline constexpr std::string_view kDcpMetadataName = ".metadata";
+/// With use_collectives=False, each rank writes metadata of its own.
+inline constexpr std::string_view kDcpRankMetadataName = "__0.metadata";
 inline constexpr std::string_view kDcpDataSuffix = ".distcp";
 inline constexpr std::string_view kIndexSuffix = ".index.json";
 inline constexpr std::string_view kSafetensorsName = "model.safetensors";
