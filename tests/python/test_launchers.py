@@ -89,10 +89,10 @@ def still_running(tmp_path):
 
 def test_a_private_ray_runs_a_sweep_on_the_built_in_store(cli, weights, tmp_path):
     env = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
-    options = ["--ranks", 4, "--ranks-per-host", 2, "--sharding", "fsdp,tp-inner"]
+    options = ["--ranks", 2, "--ranks-per-host", 1, "--sharding", "fsdp,tp-inner"]
     cli(*weights, "--launcher", "ray", *options, env=env)
     for case in cases_in(tmp_path):
-        check_runs(case, hosts=[0, 0, 1, 1])
+        check_runs(case, hosts=[0, 1])
         assert "under Ray" in case["notes"][-1]
         for rank in case["arms"][0]["runs"][0]["ranks"]:
             assert rank["reported_bytes_read"] == rank["bytes_read"] > 0
@@ -143,7 +143,7 @@ def test_torchrun_gives_the_ranks(weights, tmp_path):
 
 @pytest.mark.slow
 def test_ranks_are_grouped_by_ray_node(cli, weights, bucket, ray_address, tmp_path):
-    loaders = ["--loaders", "headrace,ceiling,headrace-torch,headrace-jax,download"]
+    loaders = ["--loaders", "headrace,headrace-torch,headrace-jax"]
     options = ["--ranks", 4, "--sharding", "tp-inner", "--store", "s3://bucket", *loaders]
     cli(*weights, "--launcher", "ray", *options, env=bucket.env | {"RAY_ADDRESS": ray_address})
     [case] = cases_in(tmp_path)

@@ -28,12 +28,6 @@ def join_process_group(setup: Setup) -> None:
     )
 
 
-def load_settings(setup: Setup) -> dict[str, Any]:
-    """The keys of the case that tune Headrace's loader, as its keyword arguments."""
-    names = ("over_read_limit", "read_size", "requests_in_flight", "memory_budget")
-    return {name: setup.params[name] for name in names if name in setup.params}
-
-
 def choose_device(setup: Setup) -> torch.device:
     """The case's `device`. The ranks of a host take its GPUs in turn."""
     if setup.params["device"] == "cpu":

@@ -37,7 +37,7 @@ def check_reachable(cluster: str) -> None:
 
 
 def keep_on_loopback() -> None:
-    """Makes the Ray nodes that this process starts listen on 127.0.0.1 only and report nothing."""
+    """Makes the Ray nodes that this process starts use 127.0.0.1 and report nothing."""
     os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
     ray_constants.ENABLE_RAY_CLUSTER = False  # Ray read the variable when it was imported.
 

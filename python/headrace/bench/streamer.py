@@ -6,12 +6,6 @@ from headrace.bench import clients
 from headrace.bench.driver import Message, Setup, Unsupported
 from headrace.bench.weights import WeightsDriver
 
-SETTINGS = {
-    # Without this it does not split and broadcast on gloo.
-    "RUNAI_STREAMER_DIST": "1",
-}
-"""The fastest that a sweep found. The user's own variables take precedence."""
-
 
 class Streamer(WeightsDriver):
     """Streams whole tensors, all files in one call, and copies this rank's slices out of them."""
@@ -25,8 +19,8 @@ class Streamer(WeightsDriver):
         if setup.params["device"] != "cpu":
             raise Unsupported("on GPUs the streamer needs NCCL, and this arm has gloo")
         clients.export_storage_options(setup)
-        for name, value in SETTINGS.items():
-            os.environ.setdefault(name, value)
+        # Without this it does not split and broadcast on gloo.
+        os.environ.setdefault("RUNAI_STREAMER_DIST", "1")
         if "streamer_concurrency" in setup.params:
             os.environ["RUNAI_STREAMER_CONCURRENCY"] = str(setup.params["streamer_concurrency"])
         if os.environ.get("AWS_ENDPOINT_URL"):
