@@ -90,6 +90,11 @@ std::vector<std::string> value_names(const Checkpoint& checkpoint) {
 void bind_checkpoint(nb::module_& module) {
   using PathTuple = nb::typed<nb::tuple, Path::value_type, nb::ellipsis>;
   bind_tensor_info(module);
+  nb::class_<IoCounters>(module, "IoCounters", "What was asked of a store, retries included.")
+      .def(nb::init<>())
+      .def_prop_ro("bytes_read", [](const IoCounters& self) { return self.bytes_read.load(); })
+      .def_prop_ro("requests", [](const IoCounters& self) { return self.requests.load(); })
+      .def_prop_ro("retries", [](const IoCounters& self) { return self.retries.load(); });
   nb::class_<Checkpoint>(module, "Checkpoint", nb::dynamic_attr(),
                          "A checkpoint's metadata, pinned to the versions of its files.")
       .def_prop_ro("url", [](const Checkpoint& self) { return self.location.url(); })
@@ -109,14 +114,15 @@ void bind_checkpoint(nb::module_& module) {
 
   module.def(
       "open_checkpoint",
-      [](const std::string& url, const StorageOptions& storage_options) {
+      [](const std::string& url, const StorageOptions& storage_options, IoCounters* counters) {
         Checkpoint checkpoint;
         run_interruptibly([&](std::stop_token stop) {
-          checkpoint = open_checkpoint(open_location(url, storage_options), {std::move(stop)});
+          checkpoint =
+              open_checkpoint(open_location(url, storage_options), {std::move(stop), counters});
         });
         return checkpoint;
       },
-      "url"_a, "storage_options"_a);
+      "url"_a, "storage_options"_a, "counters"_a.none() = nb::none());
 }
 
 }  // namespace headrace::python

@@ -113,10 +113,12 @@ struct Builder {
 nb::typed<nb::dict, nb::str, nb::any> read_python_values(const Checkpoint& checkpoint,
                                                          const std::vector<std::string>& names,
                                                          bool skip_unknown,
-                                                         const nb::callable& make_tensor) {
+                                                         const nb::callable& make_tensor,
+                                                         IoCounters& counters) {
   std::vector<Value> values;
-  run_interruptibly(
-      [&](std::stop_token stop) { values = read_values(checkpoint, names, {std::move(stop)}); });
+  run_interruptibly([&](std::stop_token stop) {
+    values = read_values(checkpoint, names, {std::move(stop), &counters});
+  });
   const Builder builder{make_tensor};
   nb::dict result;
   for (size_t i = 0; i < names.size(); ++i) {
@@ -134,10 +136,11 @@ nb::typed<nb::dict, nb::str, nb::any> read_python_values(const Checkpoint& check
 }
 
 nb::typed<nb::list, nb::bytes> read_python_archives(const Checkpoint& checkpoint,
-                                                    const std::vector<std::string>& names) {
+                                                    const std::vector<std::string>& names,
+                                                    IoCounters& counters) {
   std::vector<std::string> archives;
   run_interruptibly([&](std::stop_token stop) {
-    archives = read_value_archives(checkpoint, names, {std::move(stop)});
+    archives = read_value_archives(checkpoint, names, {std::move(stop), &counters});
   });
   nb::list result;
   for (const std::string& bytes : archives) result.append(nb::bytes(bytes.data(), bytes.size()));
@@ -154,8 +157,8 @@ nb::object nest(const Checkpoint& checkpoint, const nb::dict& leaves) {
 
 void bind_values(nb::module_& module) {
   module.def("read_values", read_python_values, "checkpoint"_a, "names"_a, "skip_unknown"_a,
-             "make_tensor"_a);
-  module.def("read_value_archives", read_python_archives, "checkpoint"_a, "names"_a);
+             "make_tensor"_a, "counters"_a);
+  module.def("read_value_archives", read_python_archives, "checkpoint"_a, "names"_a, "counters"_a);
   module.def("nest", nest, "checkpoint"_a, "leaves"_a);
 }
 

@@ -27,7 +27,7 @@ class LoadOptions(TypedDict, total=False):
 
 @dataclasses.dataclass
 class LoadStats:
-    """What one rank did to load its tensors. Opening the checkpoint is not counted."""
+    """What one rank did for a load. Reads are counted as a server would, metadata included."""
 
     bytes_needed: int = 0
     bytes_read: int = 0
@@ -36,6 +36,12 @@ class LoadStats:
     retries: int = 0
     missing_keys: list[str] = dataclasses.field(default_factory=list)
     unexpected_keys: list[str] = dataclasses.field(default_factory=list)
+
+
+def add_counts(stats: LoadStats, counters: _core.IoCounters) -> None:
+    stats.bytes_read += counters.bytes_read
+    stats.num_reads += counters.requests
+    stats.retries += counters.retries
 
 
 class Target(NamedTuple):

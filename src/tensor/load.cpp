@@ -5,6 +5,7 @@
 
 #include "base/random.h"
 #include "base/version.h"
+#include "store/distance.h"
 #include "tensor/load/relay.h"
 
 namespace headrace {
@@ -218,9 +219,11 @@ class Loader {
       if (relay_ && relay_->is_relayed(read)) return relay_->deliver(read, *destinations_, ring);
       const auto reader = choose_reader(read, relay_ ? relay_->local_rank(owner) : owner);
       if (reader != (ring_ ? host_->rank() : 0)) return;
+      const bool near = is_near(*checkpoint_.location.store);
+      if (ring_) ring_->use_little_memory(near);
       job_.start_read(checkpoint_, read,
                       std::make_unique<Delivery>(read, *destinations_, ring, job_),
-                      policy_->requests_in_flight);
+                      near ? policy_->near_requests_in_flight : policy_->requests_in_flight);
     });
     job_.drain();
     job_.wait([&] { return destinations_->complete(); });

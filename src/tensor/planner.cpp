@@ -1,5 +1,6 @@
 #include "tensor/planner.h"
 
+#include <bit>
 #include <map>
 
 #include "base/error.h"
@@ -114,19 +115,21 @@ void check_options(const LoadOptions& options) {
 ReadPolicy::ReadPolicy(const LoadOptions& options, const LoadShape& shape)
     : options(options), shape(shape) {
   check_options(options);
-  const int for_host = shape.store.remote ? 64 : 16;
-  requests_in_flight =
-      options.requests_in_flight.value_or(std::max(for_host / shape.host_ranks, for_host / 8));
+  const int near = std::max(16 / shape.host_ranks, 2);
+  const int far = std::max(64 / shape.host_ranks, 16);
+  near_requests_in_flight = options.requests_in_flight.value_or(near);
+  requests_in_flight = options.requests_in_flight.value_or(shape.store.remote ? far : near);
   max_read = shape.store.ranges ? options.read_size.value_or(kMaxDefaultRead) : kMaxObjectBytes;
 
   // A quarter of the budget is left to the transport and the plan.
   const int pools = (shape.host_ranks > 1) + (shape.hosts > 1) + shape.staging;
   const uint64_t pool = options.memory_budget / 4 * 3 / std::max(pools, 1);
   if (shape.host_ranks > 1) {
-    // Every rank maps the whole host's ring, so all of it counts against each budget.
-    const uint64_t part = std::min(pool, kMaxRingBytes) / shape.host_ranks;
-    block_bytes = std::clamp<uint64_t>(part / 16 / 64 * 64, 64, 512 * kKiB);
-    ring_bytes = round_up(part, block_bytes);
+    // What a rank maps of the others' memory counts as its own, so it gets the other half.
+    const uint64_t part = std::min(pool / 2, kMaxRingBytes);
+    block_bytes = std::min(std::bit_floor(part / 32), 512 * kKiB);
+    ring_bytes = part / block_bytes * block_bytes;
+    kept_bytes = ring_bytes / (shape.host_ranks - 1);
     max_read = std::min(max_read, ring_bytes);
   }
   if (shape.staging) {
@@ -143,12 +146,12 @@ ReadPolicy::ReadPolicy(const LoadOptions& options, const LoadShape& shape)
 uint64_t ReadPolicy::read_size(const Span& span, uint64_t total) const {
   uint64_t size = max_read;
   if (!options.read_size && shape.store.ranges) {
-    // Several requests for each connection, so that none is left with a long one at the end.
-    const uint64_t slots = uint64_t{4} * requests_in_flight * shape.host_ranks * shape.hosts;
+    // Two requests for each connection, so that none is left with a long one at the end.
+    const uint64_t slots = uint64_t{2} * requests_in_flight * shape.host_ranks * shape.hosts;
     size = std::min(size, std::max(total / slots, kMinDefaultRead));
   }
   if (span.owner != kShared) return size;
-  if (shape.host_ranks > 1) size = std::min(size, std::max(ring_bytes / 8, block_bytes));
+  if (shape.host_ranks > 1) size = std::min(size, ring_bytes / block_bytes / 16 * block_bytes);
   if (shape.hosts > 1) {
     const uint64_t copies = ceil_div(span.wanted, span.footprint.bytes());
     size = std::min(size, ceil_div(round_bytes, std::max<uint64_t>(copies, 4)));

@@ -12,8 +12,8 @@ namespace headrace {
 /// The `owner` of bytes that several ranks want.
 inline constexpr int64_t kShared = -1;
 
-/// A larger budget does not make the shared memory of a host larger than this.
-inline constexpr uint64_t kMaxRingBytes = 4 * kGiB;
+/// A larger budget does not make the shared memory of a rank larger than this.
+inline constexpr uint64_t kMaxRingBytes = kGiB;
 
 /// Stored bytes and who wants them.
 struct Want {
@@ -50,8 +50,11 @@ struct ReadPolicy {
   LoadOptions options;
   LoadShape shape;
   int requests_in_flight = 0;  ///< For each rank.
+  /// The same while the store is near, where more only push each other's bytes out of the cache.
+  int near_requests_in_flight = 0;
   uint64_t max_read = 0;
   uint64_t ring_bytes = 0;   ///< Each rank's part of its host's shared memory.
+  uint64_t kept_bytes = 0;   ///< How much of that part the other ranks keep mapped.
   uint64_t block_bytes = 0;  ///< The unit in which that is handed over.
   uint64_t staging_bytes = 0;
   uint64_t round_bytes = 0;  ///< The most that a rank sends to other hosts at once, or receives.

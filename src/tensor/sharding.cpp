@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -50,6 +51,12 @@ TensorSharding named_sharding(std::string_view style, std::string_view name,
   return sharding;
 }
 
+/// Without the library's "[json.exception...]" tag.
+std::string reason_of(const Json::exception& error) {
+  const std::string_view text = error.what();
+  return printable(text.substr(text.find(' ') + 1));
+}
+
 const Json& member(const Json& object, const char* key) {
   if (!object.is_object() || !object.contains(key)) {
     fail(ErrorKind::kInvalidData, "\"{}\" is missing; `headrace prepare` writes an example", key);
@@ -58,7 +65,11 @@ const Json& member(const Json& object, const char* key) {
 }
 
 Shape parse_shape(const Json& list) {
-  if (!list.is_array() || !std::ranges::all_of(list, &Json::is_number_unsigned)) {
+  const auto is_size = [](const Json& item) {
+    const double size = item.is_number() ? item.get<double>() : -1;
+    return size >= 0 && size < 0x1p62 && size == std::floor(size);
+  };
+  if (!list.is_array() || !std::ranges::all_of(list, is_size)) {
     fail(ErrorKind::kInvalidData, "\"shape\" must be a list of whole numbers");
   }
   return list.get<Shape>();
@@ -118,7 +129,7 @@ TensorSharding parse_entry(const Json& entry, const TensorInfo& tensor, int rank
   parse_cuts(member(layout, "spec"), sharding);
   return sharding;
 } catch (const Json::type_error& error) {
-  fail(ErrorKind::kInvalidData, "a value has the wrong type: {}", error.what());
+  fail(ErrorKind::kInvalidData, "a value has the wrong type: {}", reason_of(error));
 }
 
 ShardingSpec parse_spec(const std::string& text, const TensorIndex& index, int ranks) {
@@ -126,7 +137,7 @@ ShardingSpec parse_spec(const std::string& text, const TensorIndex& index, int r
   try {
     entries = Json::parse(text);
   } catch (const Json::exception& error) {
-    fail(ErrorKind::kInvalidData, "not JSON in UTF-8: {}", printable(error.what()));
+    fail(ErrorKind::kInvalidData, "not JSON in UTF-8: {}", reason_of(error));
   }
   if (!entries.is_object() || entries.empty()) {
     fail(ErrorKind::kInvalidData, "must be a JSON object with an entry for each tensor to load");

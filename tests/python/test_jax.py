@@ -161,8 +161,8 @@ def test_bytes_are_read_once_and_reported(everywhere, root, serve, spec, setting
     hr.open("s3://bucket/model.safetensors", storage_options=server.storage_options)
     opening = server.meter()["bytes_sent"]
     read = everywhere(load_matrix, spec, settings | {"storage_options": server.storage_options})
-    assert sum(read) == copies * stored()["matrix"].nbytes
-    assert server.meter()["bytes_sent"] == sum(read) + (PROCESSES + 1) * opening
+    assert sum(read) == copies * stored()["matrix"].nbytes + PROCESSES * opening
+    assert server.meter()["bytes_sent"] == sum(read) + opening
 
 
 def load_on_some_devices(url):

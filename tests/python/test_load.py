@@ -46,14 +46,17 @@ def test_every_format_loads_from_a_bucket_that_misbehaves(serve, format):
 
 
 def test_stats_count_what_the_server_counts(serve):
-    server = serve()
-    write(weights(), server.bucket, "safetensors")
-    checkpoint = hr.open("s3://bucket/model.safetensors", storage_options=server.storage_options)
-    before, stats = server.meter(), hrt.LoadStats()
-    hrt.load(checkpoint, keys="layers.0.weight", stats=stats, read_size=1 << 20)
-    after = server.meter()
-    assert stats.bytes_read == after["bytes_sent"] - before["bytes_sent"] == 640 * 1024 * 4
-    assert stats.num_reads == after["requests"] - before["requests"] == 3
+    server, stats = serve(), hrt.LoadStats()
+    url = f"s3://bucket/{write(weights() | {'step': 1}, server.bucket, 'dcp').name}"
+    hrt.load(url, stats=stats, storage_options=server.storage_options)
+    assert stats.bytes_read == pytest.approx(server.meter()["bytes_sent"], rel=0.001)
+    assert stats.num_reads == server.meter()["requests"]
+
+
+def test_an_open_checkpoint_costs_only_the_bytes_asked_for(model):
+    stats = hrt.LoadStats()
+    hrt.load(hr.open(model), keys="layers.0.weight", stats=stats, read_size=1 << 20)
+    assert (stats.bytes_read, stats.num_reads) == (640 * 1024 * 4, 3)
 
 
 def test_every_dtype_keeps_its_bits(tmp_path):
@@ -185,7 +188,7 @@ def test_a_tied_tensor_needs_only_one_of_its_names(tmp_path):
     with pytest.raises(hr.NotFoundError, match=r"lacks 'head.weight'"):
         hrt.load_into(net.state_dict(), path)
     net.head.weight = net.embed.weight
-    assert hrt.load_into(net.state_dict(), path).bytes_read == 60
+    assert hrt.load_into(net.state_dict(), hr.open(path)).bytes_read == 60
     assert_same(net.head.weight.detach(), noise(5, 3))
 
 

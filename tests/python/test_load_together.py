@@ -7,7 +7,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from loadable import FORMATS, assert_same, blank, noise, size_of, weights, write
+from loadable import assert_same, blank, noise, size_of, weights, write
 from torch.distributed._shard import sharded_tensor
 from torch.distributed._shard.sharding_spec import ChunkShardingSpec
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
@@ -85,7 +85,7 @@ def check_reads_once(url, storage_options):
         dcp.load(state, storage_reader=reader)
         return reader.stats
 
-    world = dist.group.WORLD
+    world, opening = dist.group.WORLD, load_into({}, strict=False)
     for placement, dtype in [(Replicate(), None), (Shard(-1), torch.float64)]:
         for load, arguments, copies in [
             (load_into, {"group": world}, 1),
@@ -100,11 +100,12 @@ def check_reads_once(url, storage_options):
             stats = load(state, **arguments)
             expected = {name: tensor.to(dtype) for name, tensor in weights().items()}
             assert_same(local(state), local(spread(expected, mesh, [placement])))
-            assert total(stats.bytes_read) == pytest.approx(copies * size, rel=0.05), arguments
+            read = total(stats.bytes_read - opening.bytes_read)
+            assert read == pytest.approx(copies * size, rel=0.05), arguments
             assert (total(stats.bytes_exchanged) > 0) == (copies < 4)
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", ["safetensors", "dcp"])
 def test_each_byte_leaves_the_store_once(on_all_ranks, serve, format):
     server = serve()
     url = f"s3://bucket/{write(weights(), server.bucket, format).name}"

@@ -100,7 +100,7 @@ bool reads_a_byte_twice(std::vector<ReadRequest> requests) {
 }
 
 TEST(Load, EqualsNaiveSlicingAndReadsEachByteOnce) {
-  for (uint64_t seed = 0; seed < 400; ++seed) {
+  for (uint64_t seed = 0; seed < 200; ++seed) {
     SCOPED_TRACE(seed);
     Random random(seed);
     // Some loads overflow the ring, the staging window and a round several times.

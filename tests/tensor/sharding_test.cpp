@@ -55,18 +55,19 @@ TEST_F(SpecFile, CutsOverSeveralAxesAndSurvivesFormatting) {
                                   {R"([["tp", "dp"]])", "[4:6, 0:6]"},
                                   {R"([null, "dp"])", "[0:8, 0:3]"},
                                   {"[]", "[0:8, 0:6]"}}) {
-    const ShardingSpec spec = parse("\xEF\xBB\xBF" + with(cuts));
+    const ShardingSpec spec = parse("\xEF\xBB\xBF" + with(cuts, "[8.0, 6]"));
     EXPECT_EQ(format_box(spec.at("w").box_of(1)), box);
     EXPECT_EQ(format_box(parse(format_sharding(spec)).at("w").box_of(1)), box);
   }
 }
 
 TEST_F(SpecFile, NamesEachMistake) {
-  EXPECT_FAILS(parse("{"), kInvalidData, "not JSON");
+  EXPECT_FAILS(parse("{"), kInvalidData, "not JSON in UTF-8: parse error at line 1");
   EXPECT_FAILS(parse(R"({"v": {}})"), kNotFound, "tensor 'v'");
   EXPECT_FAILS(parse(R"({"w": {}})"), kInvalidData, "\"shape\" is missing");
   EXPECT_FAILS(parse(with("[]"), 8), kUsage, "for 4 ranks, not 8");
   EXPECT_FAILS(parse(with("[]", "[6, 8]")), kInvalidData, "[8, 6] in the checkpoint");
+  EXPECT_FAILS(parse(with("[]", "[8.5, 6]")), kInvalidData, "whole numbers");
   EXPECT_FAILS(parse(with(R"(["pp"])")), kInvalidData, "no axis 'pp'");
   EXPECT_FAILS(parse(with(R"(["tp", "tp"])")), kInvalidData, "used twice");
   EXPECT_FAILS(parse(with(R"([null, ["dp", "tp"]])")), kInvalidData, "into 4 parts");
@@ -83,6 +84,8 @@ TEST(PlanSummary, CountsBillionsOfRunsWithoutListingThem) {
   EXPECT_EQ(exact.hosts.at(31).bytes_needed, exact.logical_bytes / 32);
   const PlanSummary merged = summarize_plan(index, spec, {256, 8}, {});
   EXPECT_NEAR(1.0 * merged.bytes_read / merged.logical_bytes, 32, 0.001);
+  const PlanSummary one_host = summarize_plan(index, spec, {256, 256}, {});
+  EXPECT_GT(one_host.bytes_read / one_host.num_reads, 2 * kMiB);
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ import jax
 from headrace import _core
 from headrace._errors import NotFoundError, UsageError
 from headrace._load import LoadOptions, LoadStats, core_options
-from headrace._open import StorageOptions, Url, open
+from headrace._open import StorageOptions, Url, open_counted
 from headrace._selection import Rename, listing, renamed
 from headrace.jax._arrays import ArrayPlan, Layout, sharding_of
 from headrace.jax._processes import Processes
@@ -77,8 +77,8 @@ def load(
         checked = core_options(options)
         if not isinstance(wave_size, int) or wave_size < 1:
             raise UsageError(f"wave_size is {wave_size!r}, but must be a positive int")
-        opened = isinstance(url, _core.Checkpoint)
-        checkpoint = url if opened else open(url, storage_options=storage_options)
+        counters = _core.IoCounters()
+        checkpoint = open_counted(url, storage_options, counters)
         tensors = checkpoint.tensors
         names = {new: old for new, old in renamed(checkpoint, rename).items() if old in tensors}
         missing = [name for name in shardings if name not in names]
@@ -98,7 +98,9 @@ def load(
         processes.abandon(error)
         raise
 
-    totals: Counter[str] = Counter()
+    totals = Counter(
+        bytes_read=counters.bytes_read, num_reads=counters.requests, retries=counters.retries
+    )
     arrays: dict[str, jax.Array] = {}
     for wave, company in zip(waves, processes.meet(repr(waves), ranks_per_host), strict=False):
         with company.preparing():

@@ -10,8 +10,8 @@ import torch.distributed as dist
 
 from headrace import _core
 from headrace._errors import NotFoundError, UsageError
-from headrace._load import LoadOptions, LoadStats, core_options
-from headrace._open import StorageOptions, Url, open
+from headrace._load import LoadOptions, LoadStats, add_counts, core_options
+from headrace._open import StorageOptions, Url, open_counted
 from headrace._selection import KeyFilter, Keys, Rename, Slices, box_of, listing, renamed
 from headrace.torch._group import meet
 from headrace.torch._shards import memory_of, shards_of
@@ -38,17 +38,18 @@ def _run(
     group: dist.ProcessGroup | None,
     ranks_per_host: int | None,
     options: LoadOptions,
-    make_plan: Callable[[_core.Checkpoint], _Plan],
+    make_plan: Callable[[_core.Checkpoint, _core.IoCounters], _Plan],
 ) -> tuple[_Plan, LoadStats]:
     """Plans before meeting the others, so that how long it takes matters only to the group."""
+    counters = _core.IoCounters()
     try:
         checked = core_options(options)
-        opened = isinstance(url, _core.Checkpoint)
-        plan = make_plan(url if opened else open(url, storage_options=storage_options))  # type: ignore[arg-type]
+        plan = make_plan(open_counted(url, storage_options, counters), counters)
     except Exception as error:
         meet(group, ranks_per_host).abandon(error)
         raise
     stats = plan.targets.load(meet(group, ranks_per_host), checked)
+    add_counts(stats, counters)
     stats.missing_keys, stats.unexpected_keys = plan.missing, plan.unexpected
     return plan, stats
 
@@ -89,7 +90,7 @@ def load(
     rebuild. `stats` is filled in. The other arguments are as for `load_into`.
     """
 
-    def make_plan(checkpoint: _core.Checkpoint) -> _Plan:
+    def make_plan(checkpoint: _core.Checkpoint, counters: _core.IoCounters) -> _Plan:
         names, chosen = renamed(checkpoint, rename), KeyFilter(keys)
         wanted = {name: stored for name, stored in names.items() if chosen(name)}
         missing = list(
@@ -98,7 +99,7 @@ def load(
         if strict:
             _require(checkpoint, missing, names)
         plain = [stored for stored in wanted.values() if stored not in checkpoint.tensors]
-        values = read_values(checkpoint, plain, skip_unknown)
+        values = read_values(checkpoint, plain, counters, skip_unknown)
         plan, place = _Plan(Targets(checkpoint), {}, missing, []), torch.device(device)
         for name, stored_name in wanted.items():
             if stored_name in values:
@@ -174,7 +175,7 @@ def load_into(
     `ranks_per_host` lets one machine stand in for several.
     """
 
-    def make_plan(checkpoint: _core.Checkpoint) -> _Plan:
+    def make_plan(checkpoint: _core.Checkpoint, counters: _core.IoCounters) -> _Plan:
         if not isinstance(state_dict, MutableMapping):
             raise UsageError(
                 f"got a {type(state_dict).__name__} for the state dict; call "
@@ -217,7 +218,7 @@ def load_into(
                 f"{checkpoint.url}: holds {listing(unexpected)}, which the state dict lacks; build "
                 "that state first, choose keys=, or pass strict=False to leave it out"
             )
-        values = read_values(checkpoint, value_names.values())
+        values = read_values(checkpoint, value_names.values(), counters)
         by_path = {path: values[name] for path, name in value_names.items()}
         return _Plan(targets, by_path, missing, unexpected)
 

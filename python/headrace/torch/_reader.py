@@ -31,12 +31,13 @@ from headrace._load import (
     HostGroup,
     LoadOptions,
     LoadStats,
+    add_counts,
     core_options,
     host_groups,
     host_identity,
     number_hosts,
 )
-from headrace._open import StorageOptions, Url, open, text_options
+from headrace._open import StorageOptions, Url, open_counted, text_options
 from headrace.torch._group import check_group, cluster_of
 from headrace.torch._staging import copy_tile, part_of
 from headrace.torch._targets import Stored, Targets, describe
@@ -162,6 +163,7 @@ class Reader(StorageReader):
         self._storage_options = text_options(storage_options)
         self._options = options
         self._checkpoint: _core.Checkpoint | None = None
+        self._counters = _core.IoCounters()
         self._failure: Exception | None = None
 
     @classmethod
@@ -172,6 +174,12 @@ class Reader(StorageReader):
         if checkpoint_id:
             self._url = os.fspath(checkpoint_id)
         self._checkpoint = self._failure = None
+        self._counters = _core.IoCounters()
+
+    def _open(self) -> _core.Checkpoint:
+        url = self._checkpoint or self._url
+        self._checkpoint = open_counted(url, self._storage_options, self._counters)
+        return self._checkpoint
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
         # dcp.load swallows a failure here and asks again, for this rank's own metadata. An empty
@@ -180,7 +188,7 @@ class Reader(StorageReader):
             return Metadata({}, planner_data={})
         self.reset()
         try:
-            self._checkpoint = checkpoint = open(self._url, storage_options=self._storage_options)
+            checkpoint = self._open()
             return Metadata(
                 {name: _metadata_of(checkpoint, name) for name in checkpoint.paths},
                 planner_data=dict(checkpoint.paths),
@@ -223,16 +231,17 @@ class Reader(StorageReader):
         with company.preparing():
             targets = self._prepare(plan.items, planner)
         self.stats = targets.load(company, core_options(self._options))
+        add_counts(self.stats, self._counters)
         done: Future[None] = Future()
         done.set_result(None)
         return done
 
     def _prepare(self, items: list[ReadItem], planner: LoadPlanner) -> Targets:
         """Loads the plain values, and finds the memory for the tensors."""
-        checkpoint = self._checkpoint or open(self._url, storage_options=self._storage_options)
+        checkpoint = self._open()
         values = [item for item in items if item.type == LoadItemType.BYTE_IO]
         names = {item.storage_index.fqn for item in values}
-        archives = value_archives(checkpoint, names, self._trusted)
+        archives = value_archives(checkpoint, names, self._counters, self._trusted)
         for item in values:
             planner.load_bytes(item, io.BytesIO(archives[item.storage_index.fqn]))
         targets = Targets(checkpoint)

@@ -22,10 +22,13 @@ def _make_tensor(kind: str, dtype: str, shape: tuple[int, ...], data: bytes) -> 
 
 
 def read_values(
-    checkpoint: _core.Checkpoint, names: Iterable[str], skip_unknown: bool = False
+    checkpoint: _core.Checkpoint,
+    names: Iterable[str],
+    counters: _core.IoCounters,
+    skip_unknown: bool = False,
 ) -> dict[str, Any]:
     """Plain values by flat name. One of an unknown class is an error, or else is left out."""
-    return _core.read_values(checkpoint, list(names), skip_unknown, _make_tensor)
+    return _core.read_values(checkpoint, list(names), skip_unknown, _make_tensor, counters)
 
 
 def nest(checkpoint: _core.Checkpoint, leaves: dict[str, Any]) -> Any:
@@ -34,15 +37,19 @@ def nest(checkpoint: _core.Checkpoint, leaves: dict[str, Any]) -> Any:
 
 
 def value_archives(
-    checkpoint: _core.Checkpoint, names: Iterable[str], trusted: bool = False
+    checkpoint: _core.Checkpoint,
+    names: Iterable[str],
+    counters: _core.IoCounters,
+    trusted: bool = False,
 ) -> dict[str, bytes]:
     """Plain values as torch.save writes them. Unless `trusted`, loading one runs no stored code."""
     names = list(names)
     archives = {}
     if trusted:
-        stored = _core.read_value_archives(checkpoint, names)
+        stored = _core.read_value_archives(checkpoint, names, counters)
         archives = {name: data for name, data in zip(names, stored, strict=True) if data}
-    for name, value in read_values(checkpoint, [n for n in names if n not in archives]).items():
+    rest = [name for name in names if name not in archives]
+    for name, value in read_values(checkpoint, rest, counters).items():
         stream = io.BytesIO()
         torch.save(value, stream)
         archives[name] = stream.getvalue()

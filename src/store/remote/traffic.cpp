@@ -14,6 +14,7 @@ constexpr double kNeedlessHedgePenalty = 2;
 constexpr double kMinHedgeSeconds = 0.1;
 /// Before any reply, nothing is known about the store's distance.
 constexpr double kFirstHedgeSeconds = 0.5;
+constexpr double kNearSeconds = 0.001;
 
 }  // namespace
 
@@ -73,6 +74,7 @@ void Traffic::on_progress(Wait wait, double seconds, double sent_at, double now)
   const std::lock_guard lock(mutex_);
   if (!answered_) first_byte_.mean = seconds;
   answered_ = true;
+  if (wait == Wait::kFirstByte && now - sent_at < kNearSeconds) near_ = true;
   estimate(wait).add(seconds);
   newest_answered_sent_at_ = std::max(newest_answered_sent_at_, sent_at);
   last_activity_ = now;

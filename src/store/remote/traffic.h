@@ -36,6 +36,8 @@ class Traffic {
   void on_needless_hedge();
 
   bool has_answered() const;
+  /// Whether any reply has begun within a millisecond.
+  bool is_near() const { return near_; }
 
  private:
   /// A running mean and deviation, as TCP keeps for round trips.
@@ -51,6 +53,7 @@ class Traffic {
   static constexpr double kHedgeBurst = 16;
 
   std::atomic<double> progressed_at_ = 0;
+  std::atomic<bool> near_ = false;
   mutable std::mutex mutex_;
   int in_flight_ = 0;
   double limit_ = std::numeric_limits<double>::infinity();

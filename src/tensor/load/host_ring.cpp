@@ -1,5 +1,7 @@
 #include "tensor/load/host_ring.h"
 
+#include <sys/mman.h>
+
 namespace headrace::loading {
 
 HostRing::HostRing(HostLink& link, const RangeIndex<Want>& wants, Destinations& destinations,
@@ -9,9 +11,10 @@ HostRing::HostRing(HostLink& link, const RangeIndex<Want>& wants, Destinations& 
       destinations_(destinations),
       job_(job),
       block_bytes_(policy.block_bytes),
-      unreserved_(policy.ring_bytes / policy.block_bytes),
-      consumers_left_(unreserved_) {
-  for (uint64_t slot = unreserved_; slot-- > 0;) free_slots_.push_back(slot);
+      slots_(policy.ring_bytes / policy.block_bytes),
+      kept_slots_(policy.kept_bytes / policy.block_bytes),
+      consumers_left_(slots_) {
+  for (uint64_t slot = 0; slot < slots_; ++slot) free_slots_.push(slot);
   link.listen(
       [this](int sender, std::string_view note) { receive(sender, decode_one<Note>(note)); });
 }
@@ -31,15 +34,17 @@ std::vector<Block> HostRing::reserve(Range read) {
     });
     if (!block.consumers.empty()) blocks.push_back(std::move(block));
   }
-  const auto lock = job_.wait([&] { return unreserved_ >= blocks.size(); });
-  unreserved_ -= blocks.size();
+  if (blocks.empty()) return blocks;
+  const auto lock =
+      job_.wait([&] { return reserved_ == 0 || reserved_ + blocks.size() <= slot_limit_; });
+  reserved_ += blocks.size();
   return blocks;
 }
 
 std::byte* HostRing::take_slot() {
   const std::lock_guard lock(mutex_);
-  const uint64_t slot = free_slots_.back();
-  free_slots_.pop_back();
+  const uint64_t slot = free_slots_.top();
+  free_slots_.pop();
   return link_.memory(link_.rank()) + slot * block_bytes_;
 }
 
@@ -65,14 +70,15 @@ void HostRing::receive(int sender, const Note& note) {
   std::unique_lock lock(mutex_);
   if (note.range.size() == 0) {
     if (--consumers_left_[note.slot] > 0) return;
-    free_slots_.push_back(note.slot);
+    free_slots_.push(note.slot);
     lock.unlock();
-    job_.update([&] { ++unreserved_; });
+    job_.update([&] { --reserved_; });
   } else if (destinations_.accepts(note.range)) {
     lock.unlock();
-    const Bytes bytes(link_.memory(sender) + note.slot * block_bytes_, note.range.size());
-    bytes_received_ += destinations_.write(note.range.begin, bytes);
+    std::byte* const slot = link_.memory(sender) + note.slot * block_bytes_;
+    bytes_received_ += destinations_.write(note.range.begin, {slot, note.range.size()});
     link_.send_note(sender, encode_one(Note{note.slot}));
+    if (note.slot >= kept_slots_) madvise(slot, block_bytes_, MADV_DONTNEED);
   } else {
     waiting_.emplace_back(sender, note);
   }
