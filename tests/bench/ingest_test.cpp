@@ -137,6 +137,7 @@ TEST(IngestDiagnosis, NamesTheBottleneck) {
                   {.loader = "ceiling", .runs = {{.seconds = ceiling_seconds}}}}});
   };
   EXPECT_THAT(verdict({{"utilisation", 0.95}}), ElementsAre(HasSubstr("is the consumer")));
+  EXPECT_THAT(verdict({{"recovery_seconds", 6}}), ElementsAre(HasSubstr("is restarting")));
   EXPECT_THAT(verdict({{"listing_seconds", 6}}), ElementsAre(HasSubstr("is listing")));
   EXPECT_THAT(verdict({{"fetch_wait_seconds", 9}}, 9.5), ElementsAre(HasSubstr("is the store")));
   EXPECT_THAT(verdict({{"fetch_wait_seconds", 9}, {"decode_seconds", 1}}),

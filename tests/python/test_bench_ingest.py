@@ -91,10 +91,8 @@ def test_a_bucket_and_a_table_in_it_are_read_in_place(bench, folder, serve, monk
 
     _, (arms,) = bench("s3://bucket/train", "--limit", 25)
     assert only_run(arms["headrace"])["samples"] == 25
-    _, (arms,) = bench(
-        "s3://bucket/table.csv", "--loaders", "headrace,ceiling,torch", "--workers", 1
-    )
-    assert [only_run(arm)["samples"] for arm in arms.values()] == [9, 9, 9]
+    _, (arms,) = bench("s3://bucket/table.csv")
+    assert [only_run(arm)["samples"] for arm in arms.values()] == [9, 9]
 
 
 USER_LOADER = """

@@ -1,12 +1,15 @@
-"""`headrace.ray`, on a private Ray."""
+"""`headrace.ray`. The slow tests run it on a private Ray."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import ray
+from ray.data.block import BlockAccessor
 
 import headrace as hr
 import headrace.ray as hrr
 from headrace.bench import ray_cluster
+from headrace.ray._read import ImageDatasource
 from headrace.ray._tasks import task_threads
 
 COUNT = 41
@@ -14,7 +17,7 @@ TRAIN = hr.TrainTransform(size=16)
 EVAL = hr.EvalTransform(size=16, resize=18, dtype="uint8", layout="nhwc")
 
 
-@pytest.fixture(scope="module", autouse=True)
+@pytest.fixture(scope="module")
 def private_ray(isolated_environment):
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("RAY_ADDRESS", raising=False)
@@ -38,6 +41,11 @@ def by_index(batches):
     return images[np.argsort(indices)], labels[np.argsort(indices)]
 
 
+def columns_of(block):
+    columns = BlockAccessor.for_block(block).to_numpy()
+    return columns["index"], columns["image"], columns["label"]
+
+
 def from_ray(dataset):
     return by_index((b["index"], b["image"], b["label"]) for b in dataset.iter_batches())
 
@@ -46,14 +54,16 @@ def from_loader(loader):
     return by_index((batch.indices, batch.images, batch.labels) for batch in loader)
 
 
-def test_each_execution_is_the_loaders_next_epoch(folder):
+@pytest.mark.slow
+def test_each_execution_is_the_loaders_next_epoch(private_ray, folder):
     dataset = hrr.read_images(str(folder), TRAIN, seed=3, include_index=True, override_num_blocks=3)
     loader = hr.ImageLoader(str(folder), transform=TRAIN, seed=3)
     for _ in range(2):
         np.testing.assert_equal(from_ray(dataset), from_loader(loader))
 
 
-def test_shards_in_a_bucket_are_read_with_their_options(cli, folder, serve):
+@pytest.mark.slow
+def test_shards_in_a_bucket_are_read_with_their_options(private_ray, cli, folder, serve):
     store = serve()
     cli("prepare", folder, store.bucket / "shards", "--format", "parquet")
     options = {"storage_options": store.storage_options, "limit": 30}
@@ -65,7 +75,8 @@ def test_shards_in_a_bucket_are_read_with_their_options(cli, folder, serve):
     assert hrr.read_images(str(folder), EVAL).columns() == ["image", "label"]
 
 
-def test_the_stage_loads_urls_and_encoded_bytes(folder):
+@pytest.mark.slow
+def test_the_stage_runs_under_map_batches(private_ray, folder):
     files = sorted(folder.glob("*/*")) * 4
     expected = hr.decode([file.read_bytes() for file in files], EVAL)
     rows = [
@@ -79,6 +90,25 @@ def test_the_stage_loads_urls_and_encoded_bytes(folder):
         np.testing.assert_equal(from_ray(loaded)[0], expected)
 
 
+def test_the_read_tasks_together_give_the_loaders_epoch(folder, monkeypatch):
+    # The object store is all that the tasks need of a cluster.
+    monkeypatch.setattr(ray, "put", lambda value: value)
+    monkeypatch.setattr(ray, "get", lambda value: value)
+    settings = {"transform": TRAIN, "seed": 3}
+    tasks = ImageDatasource(hr.list_images(folder), settings, with_index=True).get_read_tasks(3)
+    blocks = (columns_of(block) for task in tasks for block in task())
+    np.testing.assert_equal(by_index(blocks), from_loader(hr.ImageLoader(folder, **settings)))
+
+
+def test_the_stage_loads_urls_and_encoded_bytes(folder):
+    files = sorted(folder.glob("*/*")) * 4
+    encoded = [file.read_bytes() for file in files]
+    rows = {"index": range(len(files)), "label": [0] * len(files)}
+    for cells in ([str(file) for file in files], encoded):
+        blocks = hrr.load_images("source", EVAL)(pa.table(rows | {"source": cells}))
+        np.testing.assert_equal(by_index(map(columns_of, blocks))[0], hr.decode(encoded, EVAL))
+
+
 def test_the_stages_crops_repeat_only_with_a_seed(folder):
     batch = {"image": [{"bytes": file.read_bytes(), "path": None} for file in folder.glob("*/*")]}
 
@@ -90,7 +120,8 @@ def test_the_stages_crops_repeat_only_with_a_seed(folder):
     assert crops() != crops()
 
 
-def test_a_task_decodes_on_its_share_of_the_cpus():
+@pytest.mark.slow
+def test_a_task_decodes_on_its_share_of_the_cpus(private_ray):
     threads = ray.remote(task_threads)
     assert ray.get([threads.options(num_cpus=cpus).remote() for cpus in (0.5, 1, 2)]) == [1, 1, 2]
 

@@ -18,6 +18,9 @@ ROWS_IN_BATCH = 32
 # joins the cluster finds work and a lost one takes little with it.
 LEAST_ROWS_IN_TASK = 256
 MOST_ROWS_IN_TASK = 4096
+# Ray holds a task's batches until they fill a block. A small one reaches the consumer sooner and
+# gives its memory back to the loader's pool.
+BLOCK_BYTES = 16 << 20
 
 
 @functools.lru_cache(maxsize=2)
@@ -112,4 +115,6 @@ def read_images(
     hr.ImageLoader(images, rank=0, world_size=1, **settings)  # Fails here, not in a task.
     datasource = ImageDatasource(images, settings, include_index)
     tasks = task_count(len(images), read_options.get("num_cpus") or 1)
-    return ray.data.read_datasource(datasource, **{"override_num_blocks": tasks} | read_options)
+    dataset = ray.data.read_datasource(datasource, **{"override_num_blocks": tasks} | read_options)
+    dataset.context.target_max_block_size = BLOCK_BYTES
+    return dataset

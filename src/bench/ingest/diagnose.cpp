@@ -7,7 +7,7 @@ namespace {
 
 // The shares from which a stage counts as the limit.
 constexpr double kFedAccelerator = 0.9;
-constexpr double kSlowListing = 0.35;
+constexpr double kSlowStep = 0.35;
 constexpr double kStoreBound = 0.85;
 constexpr double kBusyCores = 0.75;
 
@@ -22,7 +22,11 @@ std::string bottleneck_of(const CaseResult& result, const ArmResult& arm) {
     return fmt::format("the consumer, which is busy {} of the time, so the loader keeps up",
                        percent(metric("utilisation")));
   }
-  if (metric("listing_seconds") >= kSlowListing * seconds) {
+  if (metric("recovery_seconds") >= kSlowStep * seconds) {
+    return fmt::format("restarting the workers, which takes {} of the run",
+                       percent(metric("recovery_seconds") / seconds));
+  }
+  if (metric("listing_seconds") >= kSlowStep * seconds) {
     return fmt::format("listing, which takes {} of the run; save a manifest, or use more images",
                        percent(metric("listing_seconds") / seconds));
   }

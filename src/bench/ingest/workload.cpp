@@ -25,6 +25,7 @@ constexpr uint64_t kBatchesHeld = 8;
 constexpr uint64_t kCeilingMemory = 64 * kMiB;
 
 constexpr const char* kRayTrainDriver = "headrace.bench.ingest.ray_train:UnderTrainer";
+constexpr const char* kIdleDriver = "headrace.bench.ingest.driver:Idle";
 constexpr const char* kKilledDriver = "headrace.bench.ingest.ray_recovery:Killed";
 constexpr const char* kRayPackages = "'ray[data,train]' torch torchvision";
 
@@ -162,7 +163,7 @@ class IngestJob : public Job {
       setup["rank_driver"] =
           arm.loader.empty() ? arm.function : find_loader(workload, arm.loader).driver;
       if (params_of(arm).has("kill_at")) setup["rank_driver"] = kKilledDriver;
-      setup["driver"] = kRayTrainDriver;
+      setup["driver"] = rank == 0 ? kRayTrainDriver : kIdleDriver;
       setup["packages"] = kRayPackages;
     }
     return setup;

@@ -174,3 +174,13 @@ class FunctionDriver(IngestDriver):
 
     def batches(self, transform: str) -> Iterable[Batch]:
         return (Batch(*batch) for batch in self.function(self.setup, transform))
+
+
+class Idle(Driver):
+    """Stands in for a rank that the first worker runs under a trainer."""
+
+    def run(self) -> Message:
+        return {}
+
+    def verify(self) -> Message:
+        return {}

@@ -19,6 +19,7 @@ OBJECT_STORE_BYTES = 1 << 30
 SETTINGS = {
     # Ray would otherwise lose the CPU time of the workers that end.
     "kill_child_processes_on_worker_exit_with_raylet_subreaper": True,
+    "process_group_cleanup_enabled": False,
     # Between its runs an arm is idle, and new workers would have to import torch again.
     "kill_idle_workers_interval_ms": 0,
 }

@@ -4,12 +4,10 @@ The arm's first worker owns the trainer and answers for every rank. The trainer 
 workers then take the harness's messages from a switchboard, so its start-up is never timed.
 """
 
-import asyncio
 import contextlib
 import os
 import threading
 import time
-from collections import Counter, defaultdict
 from typing import Any
 
 import ray
@@ -21,59 +19,7 @@ from headrace.bench import ray_cluster, worker
 from headrace.bench.driver import Driver, Message, Setup, Unsupported
 from headrace.bench.ingest import ray_nodes
 from headrace.bench.ingest.ray_data import RayDataDriver
-
-
-class Switchboard:
-    """An actor that passes numbered orders to the ranks, and their replies back."""
-
-    def __init__(self, world_size: int) -> None:
-        self.world_size = world_size
-        self.changed = asyncio.Condition()
-        self.orders: list[Message] = []
-        self.starts: Counter[int] = Counter()
-        self.replies: dict[int, dict[int, Message]] = defaultdict(dict)
-        """To the last order, by the start of the trainer's workers that gave them, then by rank."""
-        self.notes: dict[str, Any] = {}
-
-    async def join(self, rank: int) -> tuple[int, list[Message]]:
-        """Which start of the workers this is, and the orders so far."""
-        self.starts[rank] += 1
-        return self.starts[rank], self.orders
-
-    async def order(self, number: int) -> Message:
-        async with self.changed:
-            await self.changed.wait_for(lambda: number < len(self.orders))
-            return self.orders[number]
-
-    async def reply(self, number: int, start: int, rank: int, reply: Message) -> None:
-        async with self.changed:
-            if number == len(self.orders) - 1:
-                self.replies[start][rank] = reply
-            self.changed.notify_all()
-
-    async def ask(self, order: Message) -> list[Message]:
-        """Waits for an error, or for all ranks of one start."""
-
-        def answer() -> list[Message]:
-            for replies in self.replies.values():
-                if len(replies) == self.world_size or any("error" in r for r in replies.values()):
-                    return [replies[rank] for rank in sorted(replies)]
-            return []
-
-        async with self.changed:
-            self.orders.append(order)
-            self.replies.clear()
-            if order["op"] == "prepare":
-                self.notes.clear()
-            self.changed.notify_all()
-            return await self.changed.wait_for(answer)
-
-    async def note(self, name: str, value: Any) -> None:
-        """Keeps what must outlive a worker until the next run, with the time by one clock."""
-        self.notes[name] = (time.monotonic(), value)
-
-    async def read_notes(self) -> dict[str, Any]:
-        return self.notes
+from headrace.bench.ingest.ray_switchboard import Switchboard
 
 
 def train_loop(config: dict[str, Any]) -> None:
@@ -121,7 +67,6 @@ class KeepEveryRow(ray.train.DataConfig):
 class UnderTrainer(Driver):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.resources = contextlib.ExitStack()
         self.metrics: dict[str, float] = {}
         self.rank_driver = worker.find(setup.message["rank_driver"])
         self.packages = ("ray", "torch", *getattr(self.rank_driver, "packages", ()))
@@ -130,10 +75,9 @@ class UnderTrainer(Driver):
         )
         if self.has_dataset:
             self.rank_driver.check(setup)
-        if setup.rank == 0:
-            with contextlib.ExitStack() as self.resources:
-                self.start()
-                self.resources = self.resources.pop_all()
+        with contextlib.ExitStack() as self.resources:
+            self.start()
+            self.resources = self.resources.pop_all()
 
     def start(self) -> None:
         setup, params = self.setup, self.setup.params
@@ -183,8 +127,6 @@ class UnderTrainer(Driver):
             self.failure = error
 
     def ask(self, order: Message) -> list[Message]:
-        if self.setup.rank != 0:
-            return []
         pending = self.board.ask.remote(order)
         while not ray.wait([pending], timeout=1)[0]:
             if not self.thread.is_alive():
@@ -201,19 +143,15 @@ class UnderTrainer(Driver):
 
     def run(self) -> Message:
         setup = self.setup
-        if self.has_dataset and setup.rank == 0:
+        if self.has_dataset:
             # The trainer keeps the dataset of its first listing, but every run pays for one.
             start = time.monotonic()
             self.rank_driver.dataset(setup, setup.params["transform"])
             self.metrics["listing_seconds"] = time.monotonic() - start
         replies = self.ask({"op": "run"})
-        return {
-            name: sum(each[name] for each in replies) for name in (replies[0] if replies else ())
-        }
+        return {name: sum(each[name] for each in replies) for name in replies[0]}
 
     def verify(self) -> Message:
-        if self.setup.rank != 0:
-            return {}
         if self.setup.params["nodes"] != "uniform":
             nodes = ray_cluster.node_resources()
             self.metrics["cpu_nodes"] = sum("CPU" in node and "GPU" not in node for node in nodes)
@@ -229,6 +167,5 @@ class UnderTrainer(Driver):
 
     def close(self) -> None:
         with self.resources:
-            if self.setup.rank == 0:
-                self.board.ask.remote({"op": "close"})
-                self.thread.join(2)
+            self.board.ask.remote({"op": "close"})
+            self.thread.join(2)
