@@ -10,8 +10,6 @@ namespace {
 using testing::ElementsAre;
 using testing::Field;
 
-const std::string kObject = random_bytes(1000);
-
 Location open_on(const MockServer& server, const std::string& url) {
   return open_location(url, options_for(server.url()));
 }

@@ -30,11 +30,6 @@ const std::string kCompleted =
     reply(200, {},
           "  <CompleteMultipartUploadResult><ETag>\"e-2\"</ETag></CompleteMultipartUploadResult>");
 
-Location file_on(const MockServer& server, const std::string& scheme = "s3",
-                 StorageOptions more = {}) {
-  return open_location(scheme + "://bucket/key", options_for(server.url(), std::move(more)));
-}
-
 TEST(Settings, MistakesAreNamedWithoutSecrets) {
   EXPECT_FAILS(open_location("s3://b", {{"endpoint_ur", "x"}}), kUsage, "'endpoint_url'");
   EXPECT_FAILS(open_location("s3://b", {{"anonymous", "maybe"}}), kUsage, "'anonymous'");

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/random.h"
+#include "mock_server.h"
 #include "store/operations.h"
 #include "support/errors.h"
 
@@ -21,6 +22,8 @@ inline std::string random_bytes(size_t size, uint64_t seed = 1) {
   bytes.resize(size);
   return bytes;
 }
+
+inline const std::string kObject = random_bytes(1000);
 
 inline std::string read_all(const Location& file, const IoContext& io = {}) {
   return read_bytes(*file.store, {file.key}, kGiB, io).bytes;
@@ -40,6 +43,11 @@ inline StorageOptions options_for(const std::string& endpoint, StorageOptions mo
                             {"token", "hush-token"},
                             {"region", random_token()}});
   return more;
+}
+
+inline Location file_on(const MockServer& server, const std::string& scheme = "s3",
+                        StorageOptions more = {}) {
+  return open_location(scheme + "://bucket/key", options_for(server.url(), std::move(more)));
 }
 
 }  // namespace headrace::test

@@ -16,11 +16,6 @@ using testing::HasSubstr;
 using testing::Not;
 
 const std::string kHang(MockServer::kHang);
-const std::string kObject = random_bytes(1000);
-
-Location file_on(const MockServer& server, StorageOptions more = {}) {
-  return open_location("s3://bucket/key", options_for(server.url(), std::move(more)));
-}
 
 std::string without_tail(std::string reply, size_t bytes) {
   return reply.erase(reply.size() - bytes);
@@ -114,10 +109,21 @@ TEST(Transport, AStallIsHedgedBeforeOrWithinTheBody) {
 TEST(Transport, ASilentOrThrottlingServerMeetsTheDeadline) {
   for (const std::string& answer : {kHang, reply(503)}) {
     const MockServer server([&](const MockRequest&) { return answer; });
-    const Location file = file_on(server, {{"timeout", "300ms"}});
+    const Location file = file_on(server, "s3", {{"timeout", "300ms"}});
     EXPECT_FAILS(read_all(file), kUnavailable, "no progress for 300 ms");
     EXPECT_FAILS(put(file, random_bytes(200 * kKiB)), kUnavailable, "s3://bucket/key");
   }
+}
+
+TEST(Transport, ReadsThatWaitForTheirTurnMeetTheDeadlineToo) {
+  const MockServer server([](const MockRequest& request) {
+    if (request.index == 0) return reply(503);
+    return request.target == "/bucket/key" ? reply_with_range(request, kObject) : kHang;
+  });
+  const Location file = file_on(server, "s3", {{"timeout", "500ms"}});
+  read_all(file);  // Lowers the concurrency.
+  EXPECT_FAILS(read_many(*file.store, {64, {"silent"}}, kMiB, {}), kUnavailable, "no progress");
+  EXPECT_LT(server.requests().size(), 64);
 }
 
 TEST(Transport, AnUnreachableEndpointIsNamed) {
@@ -139,7 +145,7 @@ TEST(Transport, AStopEndsReadsAndUploadsThatHang) {
       stop.request_stop();
       return kHang;
     });
-    const Location file = file_on(server, {{"timeout", "1h"}});
+    const Location file = file_on(server, "s3", {{"timeout", "1h"}});
     if (upload) {
       EXPECT_FAILS(write_bytes(*file.store, file.key, bytes_of(random_bytes(9 * kMiB)), {},
                                {stop.get_token()}),
