@@ -5,6 +5,7 @@ import fnmatch
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from types import EllipsisType
+from typing import Any
 
 from headrace import _core
 from headrace._errors import UsageError
@@ -59,13 +60,13 @@ class KeyFilter:
 def box_of(name: str, shape: Sequence[int], slices: Slices) -> tuple[list[int], list[int]]:
     """The origin and shape of what `slices` takes from the tensor `name`."""
     given = slices.get(name, ())
-    indices = list(given) if isinstance(given, list | tuple) else [given]
+    indices: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     marks = [position for position, index in enumerate(indices) if index is ...]
     position = marks[0] if marks else len(indices)
     del indices[position : position + 1]
     indices[position:position] = [slice(None)] * (len(shape) - len(indices))
     try:
-        runs = [range(size)[index] for size, index in zip(shape, indices, strict=True)]  # type: ignore[call-overload]
+        runs = [range(size)[index] for size, index in zip(shape, indices, strict=True)]
     except (TypeError, ValueError, IndexError):
         runs = [None]
     if not all(isinstance(run, range) and run.step == 1 for run in runs):
