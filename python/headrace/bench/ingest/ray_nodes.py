@@ -32,7 +32,7 @@ def trainer_resources(setup: Setup) -> dict[str, float]:
 
 def autoscaler_config(setup: Setup, port: int, cpu_node: dict[str, int]) -> str:
     """For Ray's own autoscaler, whose "fake" provider starts real nodes on this machine."""
-    head = {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0}
+    head = {"resources": {"CPU": 0, "GPU": setup.world_size}, "node_config": {}, "max_workers": 0}
     decoder = {"resources": cpu_node, "node_config": {}, "min_workers": 0, "max_workers": CPU_NODES}
     config = {
         "cluster_name": "headrace",
@@ -46,6 +46,12 @@ def autoscaler_config(setup: Setup, port: int, cpu_node: dict[str, int]) -> str:
             "disable_node_updaters": True,
             "disable_launch_config_check": True,
         },
+        # `ray up` would fill these in.
+        "auth": {},
+        "file_mounts": {},
+        "cluster_synced_files": [],
+        "worker_setup_commands": [],
+        "worker_start_ray_commands": [],
         "head_node_type": "ray.head.default",
         "available_node_types": {"ray.head.default": head, "decoder": decoder},
     }
