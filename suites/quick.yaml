@@ -7,6 +7,13 @@ cases:
     source: model:small
     sharding: [fsdp, tp-inner]
     ranks: 4
+  - name: reshard
+    workload: checkpoint
+    source: model:small
+    layers: 1
+    setup_strategy: fsdp-sharded
+    strategy: tp-dp-sharded
+    ranks: 4
   - name: images
     workload: ingest
     source: images:1000

@@ -16,5 +16,6 @@ NB_MODULE(_core, module) {
   bind_checkpoint(module);
   bind_load(module);
   bind_values(module);
+  bind_checkpoint_bench(module);
   bind_save(module);
 }

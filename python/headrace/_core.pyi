@@ -218,6 +218,11 @@ def read_value_archives(checkpoint: Checkpoint, names: Sequence[str], counters: 
 
 def nest(checkpoint: Checkpoint, leaves: dict) -> object: ...
 
+def generate_shard(name: str, shape: Sequence[int], slices: Sequence[tuple[int, int]], out: Annotated[NDArray[numpy.uint8], dict(order='C', device='cpu')]) -> None:
+    """
+    Fills `out` with the bytes that the checkpoint benchmark expects in a part of a tensor.
+    """
+
 class Sources:
     """Row-major tensors to save. Address 0 means staged."""
 

@@ -71,6 +71,7 @@ const Named& find_named(const std::vector<Named>& all, std::string_view name,
 const std::vector<Workload>& workloads() {
   static const std::vector<Workload> all{
       weights_workload(),
+      checkpoint_workload(),
       ingest_workload(),
   };
   return all;

@@ -100,6 +100,7 @@ std::vector<Key> keys_of(const Workload& workload);
 
 // One folder for each.
 Workload weights_workload();
+Workload checkpoint_workload();
 Workload ingest_workload();
 
 }  // namespace headrace::bench

@@ -122,3 +122,17 @@ def _answers(url):
     except OSError:
         return False
     return True
+
+
+@pytest.fixture(scope="session")
+def loopback_only():
+    """Runs a shell script with no network but loopback, and ends all that it started."""
+
+    def run(script, status=0):
+        isolate = "unshare --map-root-user --net --pid --mount-proc --kill-child"
+        command = [*isolate.split(), "bash", "-ec", f"ip link set lo up\n{script}"]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stdout
+
+    return run

@@ -1,0 +1,158 @@
+"""What every torch loader of the checkpoint benchmark does around its own load and save."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+
+from headrace.bench import ranks
+from headrace.bench.checkpoint.state import (
+    BareState,
+    StateDict,
+    TrainingState,
+    flatten,
+    leaves,
+    local,
+    make_mesh,
+)
+from headrace.bench.driver import Driver, Message, Setup
+
+
+class CheckpointDriver(Driver):
+    """A subclass gives a DCP reader and writer for `url`, and a way to read and write one file."""
+
+    packages: tuple[str, ...] = ("torch",)
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        ranks.join_process_group(setup)
+        self.mesh = make_mesh(setup)
+        self.saves = setup.params["operation"] == "save"
+        self.one_file = setup.message["format"] != "dcp"
+        self.background_group = dist.new_group() if setup.params.get("async_save") else None
+        self.url = setup.url
+        self.state: Any = None
+        self.state_dict: StateDict = {}
+        self.metrics: dict[str, float] = {}
+
+    def reader(self) -> dcp.StorageReader:
+        raise NotImplementedError
+
+    def writer(self) -> dcp.StorageWriter:
+        raise NotImplementedError
+
+    def read_file(self) -> StateDict:
+        """Called on rank 0 only."""
+        raise NotImplementedError
+
+    def write_file(self, whole: StateDict) -> None:
+        """Called on rank 0 only."""
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def timed(self, step: str) -> Iterator[None]:
+        """Adds the time taken to the run's metric for `step`."""
+        name, start = f"{step}_seconds", time.perf_counter()
+        yield
+        self.metrics[name] = self.metrics.get(name, 0) + time.perf_counter() - start
+
+    def prepare(self, message: Message) -> None:
+        self.url = message.get("url", self.url)
+        self.metrics = {}
+        kind = TrainingState if self.setup.message["generated"] else BareState
+        self.state = kind(self.setup, self.mesh)
+        if self.saves:
+            self.state.generate()
+        with self.timed("get_state_dict"):
+            self.state_dict = self.state.get()
+
+    def run(self) -> Message:
+        try:
+            return (self.save() if self.saves else self.load()) or {}
+        except dcp.CheckpointException as error:
+            # It is no Exception, and its text is a traceback for each rank.
+            raise next(iter(error.failures.values()))[0] from None
+
+    def load(self) -> Message | None:
+        if self.one_file:
+            self.broadcast(self.read_file() if self.setup.rank == 0 else {})
+        else:
+            dcp.load(self.state_dict, storage_reader=self.reader())
+        return None
+
+    def broadcast(self, whole: StateDict) -> None:
+        """Fills the state dict of every rank from the whole one of rank 0."""
+        stored = flatten(whole)
+        values = [{name: each for name, each in stored.items() if not torch.is_tensor(each)}]
+        dist.broadcast_object_list(values)
+        for name, container, key in leaves(self.state_dict):
+            target = container[key]
+            if not torch.is_tensor(target):
+                container[key] = values[0][name]
+            elif self.mesh is None:
+                if self.setup.rank == 0:
+                    target.copy_(stored[name])
+                dist.broadcast(target, 0)
+            else:
+                tensor = stored.get(name, torch.empty(target.shape, dtype=target.dtype))
+                tensor = tensor.detach().contiguous()
+                dist.broadcast(tensor, 0)
+                cut = self.setup.message["tensors"][name]["slices"]
+                local(target).copy_(tensor[tuple(slice(*bounds) for bounds in cut)])
+
+    def save(self) -> Message | None:
+        if self.background_group is not None:
+            with self.timed("blocked"):
+                pending: Any = dcp.async_save(
+                    self.state_dict,
+                    storage_writer=self.writer(),
+                    process_group=self.background_group,
+                )
+            with self.timed("transfer"):
+                pending.result()
+        elif self.one_file:
+            with self.timed("blocked"):
+                with self.timed("gather"):
+                    whole = self.state.gather()
+                with self.timed("transfer"):
+                    if self.setup.rank == 0:
+                        self.write_file(whole)
+        else:
+            with self.timed("blocked"), self.timed("transfer"):
+                dcp.save(self.state_dict, storage_writer=self.writer())
+        return None
+
+    def verify(self) -> Message:
+        """A save needs no evidence: the harness reads it back."""
+        if self.saves:
+            return {"metrics": self.metrics}
+        with self.timed("set_state_dict"):
+            self.state.set(self.state_dict)
+        held = flatten(self.state.get())
+        return {
+            "digests": {
+                name: ranks.sha256(local(held[name])) for name in self.setup.message["tensors"]
+            },
+            "values": {name: held[name] for name in self.setup.message["values"]},
+            "metrics": self.metrics,
+        }
+
+    def release(self) -> None:
+        self.state = None
+        self.state_dict = {}
+
+
+class FunctionDriver(CheckpointDriver):
+    """The user's `function(url, state_dict)`, which fills the state dict in place or saves it."""
+
+    def __init__(self, setup: Setup, function: Callable[[str, StateDict], object]) -> None:
+        super().__init__(setup)
+        self.function = function
+
+    def run(self) -> Message:
+        self.function(self.url, self.state_dict)
+        return {}
