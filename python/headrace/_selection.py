@@ -65,6 +65,7 @@ def box_of(name: str, shape: Sequence[int], slices: Slices) -> tuple[list[int], 
     position = marks[0] if marks else len(indices)
     del indices[position : position + 1]
     indices[position:position] = [slice(None)] * (len(shape) - len(indices))
+    runs: list[Any]
     try:
         runs = [range(size)[index] for size, index in zip(shape, indices, strict=True)]
     except (TypeError, ValueError, IndexError):

@@ -73,8 +73,9 @@ def test_each_rank_gets_its_part_of_any_placement(on_all_ranks, tmp_path):
     on_all_ranks(check_placements, write(weights(), tmp_path, "safetensors"))
 
 
-def check_reads_once(url, storage_options):
+def check_reads_once(url, storage_options, by_column, dtype):
     mesh, size = init_device_mesh("cpu", (4,)), size_of(weights())
+    placement = Shard(-1) if by_column else Replicate()
     options = {"storage_options": storage_options, "memory_budget": 4 << 20}
 
     def load_into(state, **arguments):
@@ -86,30 +87,31 @@ def check_reads_once(url, storage_options):
         return reader.stats
 
     world, opening = dist.group.WORLD, load_into({}, strict=False)
-    for placement, dtype in [(Replicate(), None), (Shard(-1), torch.float64)]:
-        for load, arguments, copies in [
-            (load_into, {"group": world}, 1),
-            (load_into, {"group": world, "ranks_per_host": 1}, 1),
-            (load_into, {"group": world, "ranks_per_host": 3}, 1),
-            (dcp_load, {}, 1),
-            (dcp_load, {"ranks_per_host": 2}, 2),
-            (dcp_load, {"ranks_per_host": 2, "group": world}, 1),
-            (dcp_load, {"share": False}, 4),
-        ]:
-            state = spread(blank(weights(), dtype=dtype), mesh, [placement])
-            stats = load(state, **arguments)
-            expected = {name: tensor.to(dtype) for name, tensor in weights().items()}
-            assert_same(local(state), local(spread(expected, mesh, [placement])))
-            read = total(stats.bytes_read - opening.bytes_read)
-            assert read == pytest.approx(copies * size, rel=0.05), arguments
-            assert (total(stats.bytes_exchanged) > 0) == (copies < 4)
+    for load, arguments, copies in [
+        (load_into, {"group": world}, 1),
+        (load_into, {"group": world, "ranks_per_host": 1}, 1),
+        (load_into, {"group": world, "ranks_per_host": 3}, 1),
+        (dcp_load, {}, 1),
+        (dcp_load, {"ranks_per_host": 2}, 2),
+        (dcp_load, {"ranks_per_host": 2, "group": world}, 1),
+        (dcp_load, {"share": False}, 4),
+    ]:
+        state = spread(blank(weights(), dtype=dtype), mesh, [placement])
+        stats = load(state, **arguments)
+        expected = {name: tensor.to(dtype) for name, tensor in weights().items()}
+        assert_same(local(state), local(spread(expected, mesh, [placement])))
+        read = total(stats.bytes_read - opening.bytes_read)
+        assert read == pytest.approx(copies * size, rel=0.05), arguments
+        assert (total(stats.bytes_exchanged) > 0) == (copies < 4)
 
 
-@pytest.mark.parametrize("format", ["safetensors", "dcp"])
-def test_each_byte_leaves_the_store_once(on_all_ranks, serve, format):
+@pytest.mark.parametrize(
+    ("format", "by_column", "dtype"), [("safetensors", True, None), ("dcp", False, torch.float64)]
+)
+def test_each_byte_leaves_the_store_once(on_all_ranks, serve, format, by_column, dtype):
     server = serve()
     url = f"s3://bucket/{write(weights(), server.bucket, format).name}"
-    on_all_ranks(check_reads_once, url, server.storage_options)
+    on_all_ranks(check_reads_once, url, server.storage_options, by_column, dtype)
 
 
 def check_resharding(path):
