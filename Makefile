@@ -1,5 +1,5 @@
 # Each target does all of its own set-up. README.md describes them.
-.PHONY: all demo dev wheel test test-gpu test-install test-sanitized test-tsan fuzz lint format check-all clean
+.PHONY: all bench demo dev wheel test test-gpu test-install test-sanitized test-tsan fuzz lint format check-all clean
 
 VENV := $(CURDIR)/.venv
 JOBS ?= $(shell nproc)
@@ -86,7 +86,19 @@ lint: dev
 format: $(VENV)/installed
 	scripts/lint --fix
 
-check-all: dev test-tsan fuzz
+$(VENV)/peers: $(VENV)/installed requirements-peers.txt
+	$(VENV)/bin/uv pip install --quiet --compile-bytecode --python $(VENV)/bin/python \
+		-r requirements-dev.txt -r requirements-peers.txt
+	@touch $@
+
+# IMAGES may be class folders of real images.
+IMAGES ?= images:6000
+bench: dev $(VENV)/peers
+	$(VENV)/bin/headrace run figures-tensors
+	scripts/with-minio $(VENV)/bin/headrace run figures-tensors --only 'weights/*' --store s3://bench/
+	$(VENV)/bin/headrace run figures-images --set source=$(IMAGES)
+
+check-all: dev $(VENV)/peers test-tsan fuzz
 	$(WITH_MINIO) $(VENV)/bin/pytest -q -ra -m slow
 	HEADRACE_SOAK_RUNS=1000 build/tests/store_test --gtest_filter='Faults.Soak*'
 	scripts/check-install git sdist

@@ -1,0 +1,14 @@
+# The image figures of docs/performance.md. Those come from real images: --set source=FOLDER.
+name: figures-images
+workload: ingest
+source: images:6000
+repeats: 3
+timeout: 30m
+cases:
+  - {name: local, store: local, format: jpeg, loaders: [headrace, torch, dali]}
+  - {name: urls, profile: s3, loaders: [headrace, ceiling, torch]}
+  - {name: parquet, profile: s3, format: parquet, loaders: [headrace]}
+  - {name: urls-gcs, profile: s3, store: builtin-gcs, loaders: [headrace]}
+  - {name: stalls, profile: s3, faults: "stall=1%:5s", loaders: [headrace]}
+  - {name: ray-urls, profile: s3, trainer: ray, loaders: [headrace-ray, headrace-torch, ray-data]}
+  - {name: ray, profile: s3, trainer: ray, format: [jpeg, parquet], loaders: [headrace-ray]}
