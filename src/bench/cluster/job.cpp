@@ -13,7 +13,7 @@ constexpr int kFirstSlurmPort = 20'000;
 constexpr int kSlurmPorts = 10'000;
 constexpr int kPortsForEachJob = 16;
 
-std::string text_of(const char* name) { return environment_variable(name).value_or(""); }
+std::string job_variable(const char* name) { return environment_variable(name).value_or(""); }
 
 /// Zero if the variable is unset.
 int number_of(const char* name) {
@@ -29,9 +29,10 @@ int number_of(const char* name) {
 JobMember slurm_member() {
   const int step = number_of("SLURM_JOB_ID") % kSlurmPorts * kPortsForEachJob +
                    number_of("SLURM_STEP_ID") % kSlurmPorts;
-  return {number_of("SLURM_PROCID"), number_of("SLURM_STEP_NUM_TASKS"), text_of("SLURM_NODEID"),
+  return {number_of("SLURM_PROCID"), number_of("SLURM_STEP_NUM_TASKS"),
+          job_variable("SLURM_NODEID"),
           environment_variable("MASTER_ADDR")
-              .value_or(first_slurm_node(text_of("SLURM_STEP_NODELIST"))),
+              .value_or(first_slurm_node(job_variable("SLURM_STEP_NODELIST"))),
           environment_variable("MASTER_PORT")
               .value_or(std::to_string(kFirstSlurmPort + step % kSlurmPorts))};
 }
@@ -42,8 +43,8 @@ std::optional<JobMember> job_member() {
   const auto is_set = [](const char* name) { return environment_variable(name).has_value(); };
   std::optional<JobMember> member;
   if (is_set("RANK") && is_set("WORLD_SIZE") && is_set("MASTER_ADDR") && is_set("MASTER_PORT")) {
-    member = {number_of("RANK"), number_of("WORLD_SIZE"), text_of("GROUP_RANK"),
-              text_of("MASTER_ADDR"), text_of("MASTER_PORT")};
+    member = {number_of("RANK"), number_of("WORLD_SIZE"), job_variable("GROUP_RANK"),
+              job_variable("MASTER_ADDR"), job_variable("MASTER_PORT")};
   } else if (is_set("SLURM_STEP_NUM_TASKS") && is_set("SLURM_PROCID")) {
     member = slurm_member();
   }
