@@ -65,6 +65,7 @@ def test_other_stores(bench, store):
     bench(f"--operation load,save --strategy fsdp-full,fsdp-sharded --ranks 2 --store {store}")
 
 
+@pytest.mark.slow
 def test_stock_torch_writes_what_all_arms_load_in_another_topology(bench):
     [case] = bench(
         "--setup-strategy fsdp-sharded --setup-ranks 2 --strategy tp-dp-sharded --tp 2 --dp 1 "
@@ -74,6 +75,12 @@ def test_stock_torch_writes_what_all_arms_load_in_another_topology(bench):
     assert served(case, "headrace-torch") < 1.1
     assert served(case, "dcp-fsspec") > 2
     assert run_of(case, "dcp-fsspec")["metrics"]["set_state_dict_seconds"] > 0
+
+
+def test_the_torch_arm_loads_what_stock_torch_wrote(bench):
+    [case] = bench("--ranks 1 --loaders headrace,headrace-torch")
+    assert "The checkpoint was written by stock torch." in case["notes"]
+    assert served(case, "headrace-torch") < 1.1
 
 
 @pytest.mark.slow

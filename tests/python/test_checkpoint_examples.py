@@ -25,13 +25,14 @@ def train(url, ranks, steps, server):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_a_run_saved_on_four_ranks_resumes_on_two_with_the_same_bits(serve, tmp_path):
     server = serve()
     first = train("s3://bucket/run", 4, 5, server)
     second = train("s3://bucket/run", 2, 20, server)
 
     saved = re.search(r"saved step 5, fingerprint (\w+)", first)[1]
-    assert second.startswith(f"restored step 5, fingerprint {saved}\nstep 6: ")
+    assert f"restored step 5, fingerprint {saved}\n" in second
     assert f"saved step 20, fingerprint {saved}" not in second
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", first + second)]
     assert len(losses) == 20

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
+import torch._dynamo  # The optimizer would import it later, and a run's memory would include it.
 from torch import nn
 from torch.distributed.checkpoint.state_dict import (
     StateDictOptions,
