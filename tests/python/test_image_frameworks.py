@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from images import encode, label_of, photo, tiny_loader, write_folders
+from images import delivered, encode, label_of, photo, tiny_loader, write_folders
 from PIL import Image
 
 import headrace as hr
@@ -52,6 +52,21 @@ def test_a_device_that_is_not_there_is_named(tmp_path, name, message):
     write_folders(tmp_path, 1)
     with pytest.raises(hr.UsageError, match=message):
         tiny_loader(tmp_path, device=name)
+
+
+def check_listing_in_a_group(folder):
+    group = torch.distributed.group.WORLD
+    # The other ranks would fail if they listed.
+    source = folder if torch.distributed.get_rank() == 0 else folder / "nowhere"
+    dataset = hr.list_images(source, group=group)
+    assert delivered(tiny_loader(dataset, shuffle=False, world_size=1)) == list(range(5))
+    with pytest.raises(hr.NotFoundError, match="nowhere"):
+        hr.list_images(folder / "nowhere", group=group)
+
+
+def test_one_rank_lists_for_its_group(tmp_path, on_all_ranks):
+    write_folders(tmp_path, 5)
+    on_all_ranks(check_listing_in_a_group, tmp_path)
 
 
 class LateStream:

@@ -2,6 +2,8 @@
 
 import os
 import pickle
+import subprocess
+import sys
 import tarfile
 
 import pyarrow as pa
@@ -186,6 +188,14 @@ def test_a_table_saved_otherwise_gives_the_same_dataset(tmp_path, form):
     table = write(tmp_path / "table.csv", SAVED_OTHERWISE[form].encode())
     expected = [(f"{tmp_path}/a/1.jpg", "crème"), (f"{tmp_path}/b/2,3.jpg", "dog")]
     assert records(hr.list_images(table)) == expected
+
+
+def test_names_do_not_depend_on_the_locale(tmp_path):
+    table = write(tmp_path / "table.csv", CLEAN.encode())
+    script = "import sys, headrace; print(ascii(headrace.list_images(sys.argv[1]).classes))"
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    output = subprocess.check_output([sys.executable, "-c", script, table], env=os.environ | locale)
+    assert output.decode().strip() == ascii(["crème", "dog"])
 
 
 def test_columns_can_be_named_and_integer_labels_keep_their_values(tmp_path):

@@ -15,6 +15,11 @@ from headrace._images.transforms import checking_types, is_arrow
 from headrace._open import StorageOptions, Url, text_options
 
 
+def as_text(name: bytes) -> str:
+    """Names are UTF-8 in any locale, though a local file's may be other bytes."""
+    return name.decode("utf-8", "surrogateescape")
+
+
 class ImageDataset:
     """A numbered list of labelled images, from `list_images`. It never changes.
 
@@ -37,7 +42,7 @@ class ImageDataset:
     @cached_property
     def classes(self) -> list[str]:
         """`classes[label]` is the label's name."""
-        return [os.fsdecode(name) for name in self._native.classes()]
+        return [as_text(name) for name in self._native.classes()]
 
     @property
     def labels(self) -> NDArray[np.int64]:
@@ -48,7 +53,7 @@ class ImageDataset:
         """A sample's URL, or its shard's and its place there."""
         if not 0 <= index < len(self):
             raise UsageError(f"no sample {index} in a dataset of {len(self):,}")
-        return os.fsdecode(self._native.name(int(index)))
+        return as_text(self._native.name(int(index)))
 
     def save(self, url: Url, *, storage_options: StorageOptions | None = None) -> None:
         """Writes a manifest, which opens as a source without listing."""

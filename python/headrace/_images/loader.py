@@ -10,7 +10,7 @@ import numpy as np
 
 from headrace import _core
 from headrace._errors import UsageError
-from headrace._images.dataset import ImageDataset, list_images
+from headrace._images.dataset import ImageDataset, as_text, list_images
 from headrace._images.transforms import TrainTransform, Transform, checking_types, native_transform
 from headrace._open import StorageOptions
 
@@ -131,7 +131,7 @@ class ImageLoader:
     @property
     def errors(self) -> list[str]:
         """Why samples were replaced: the first hundred messages."""
-        return [os.fsdecode(message) for message in self._native.errors()]
+        return [as_text(message) for message in self._native.errors()]
 
     def __len__(self) -> int:
         """The batches in a whole epoch, which is the same number on every rank."""
