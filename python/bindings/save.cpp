@@ -30,8 +30,8 @@ struct Sources {
     }
     const Shape shape = from_torch_counts(*dtype, torch_shape);
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    tensors.push_back(
-        {name, *dtype, shape, Box::whole(shape), reinterpret_cast<std::byte*>(address)});
+    auto* const data = reinterpret_cast<std::byte*>(address);
+    tensors.push_back({name, *dtype, shape, Box::whole(shape), data});
     dtypes_[name] = *dtype;
   }
 

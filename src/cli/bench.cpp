@@ -25,6 +25,7 @@ void add_workload(Command& parent, const bench::Workload& workload) {
   command.option("SOURCE", "", source.help + " (default: " + source.default_value + ")",
                  setter("source"));
   std::vector<std::string> loaders;
+  loaders.reserve(workload.loaders.size());
   for (const bench::Loader& loader : workload.loaders) loaders.push_back(loader.name);
   command.option("--loaders", "A,B",
                  "From " + join(loaders, ", ") + " (default: " + bench::kDefaultLoaders + ")",

@@ -128,7 +128,7 @@ struct Loader::Impl {
   std::vector<std::string> errors;
 };
 
-Loader::Loader(std::shared_ptr<const Dataset> dataset, const LoaderOptions& options)
+Loader::Loader(const std::shared_ptr<const Dataset>& dataset, const LoaderOptions& options)
     : impl_(std::make_unique<Impl>(dataset, checked(options, *dataset))) {}
 
 Loader::~Loader() = default;

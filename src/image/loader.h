@@ -92,7 +92,7 @@ struct LoaderStats {
 class Loader {
  public:
   /// Throws kUsage for bad options. Nothing is read until an epoch starts.
-  Loader(std::shared_ptr<const Dataset> dataset, const LoaderOptions& options);
+  Loader(const std::shared_ptr<const Dataset>& dataset, const LoaderOptions& options);
   ~Loader();
 
   /// Starts reading at `state()`. If the last epoch started was left unfinished, its rest is

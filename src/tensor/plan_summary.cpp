@@ -109,7 +109,8 @@ void count_reads(const Layout& layout, int first_rank, int ranks, const LoadOpti
           batch.emplace_back(want).footprint.begin += next->range.begin;
         }
         reach = std::max(reach, next->range.end);
-      } while (++next != layout.placements.end() && next->range.begin < reach);
+        ++next;
+      } while (next != layout.placements.end() && next->range.begin < reach);
       if (next - first > 1) sort_by_address(batch);
       for (const Want& want : batch) visit(want);
       batch.clear();

@@ -16,8 +16,26 @@ int64_t whole_bytes(DType dtype, int64_t elements) {
   return bits / 8;
 }
 
+/// The runs of a column shard are too short for the processor to fetch ahead by itself. Asking for
+/// both ends of a later run makes the copy about half again as fast.
+void copy_prefetching(const std::byte* from, int64_t from_stride, std::byte* to, int64_t to_stride,
+                      int64_t count, int64_t run) {
+  constexpr int64_t kCacheLine = 64;
+  constexpr int64_t kBytesAhead = 2048;
+  const int64_t ahead = ceil_div(kBytesAhead, run);
+  for (int64_t i = 0; i < count; ++i) {
+    for (int64_t at = 0; at < run && i + ahead < count; at += kCacheLine) {
+      __builtin_prefetch(from + (i + ahead) * from_stride + at, 0);
+      __builtin_prefetch(to + (i + ahead) * to_stride + at, 1);
+    }
+    std::memcpy(to + i * to_stride, from + i * from_stride, run);
+  }
+}
+
 void copy_runs(const std::byte* from, int64_t from_stride, std::byte* to, int64_t to_stride,
                int64_t count, int64_t run) {
+  if (run >= 64 && run <= 4096)
+    return copy_prefetching(from, from_stride, to, to_stride, count, run);
   const auto loop = [&](auto size) {
     for (int64_t i = 0; i < count; ++i) {
       std::memcpy(to + i * to_stride, from + i * from_stride, size);

@@ -44,6 +44,7 @@ class Conformance : public testing::TestWithParam<Kind> {
     const ListPage page =
         list_all(*store, {folder.key + prefix, recursive, after.empty() ? "" : at(after).key}, {});
     std::vector<std::string> names;
+    names.reserve(page.objects.size());
     for (const ObjectInfo& object : page.objects) names.push_back(object.key);
     names.insert(names.end(), page.folders.begin(), page.folders.end());
     for (std::string& name : names) name.erase(0, folder.key.size());

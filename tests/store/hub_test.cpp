@@ -41,6 +41,7 @@ TEST(Hub, EachFileIsResolvedOnceAtOneCommitAndTheTokenStaysHome) {
   const Location model = open_on(hub, "hf://old/n");
   for (const char* name : {"a", "b"}) {
     std::vector<ReadRequest> reads;
+    reads.reserve(10);
     for (uint64_t i = 0; i < 10; ++i) reads.push_back({name, i * 100, 100});
     std::string joined;
     for (const ReadResult& part : read_many(*model.store, reads, 100, {})) joined += part.bytes;

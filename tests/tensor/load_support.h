@@ -83,7 +83,8 @@ void for_each_element(const Box& box, const Visit& visit) {
   Shape position = box.origin;
   for (int64_t left = element_count(box.shape); left > 0; --left) {
     visit(position);
-    for (size_t d = position.size(); d-- > 0 && ++position[d] == box.origin[d] + box.shape[d];) {
+    for (size_t d = position.size(); d-- > 0;) {
+      if (++position[d] < box.origin[d] + box.shape[d]) break;
       position[d] = box.origin[d];
     }
   }

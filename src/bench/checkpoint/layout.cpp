@@ -75,6 +75,7 @@ std::string_view name_of(Parallelism parallelism) {
 
 std::vector<std::string> strategy_names() {
   std::vector<std::string> names;
+  names.reserve(kStrategies.size());
   for (const Strategy& strategy : kStrategies) names.emplace_back(strategy.name);
   return names;
 }

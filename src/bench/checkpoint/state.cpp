@@ -98,6 +98,7 @@ Json TrainingState::worker_setup(int rank, const std::string& url, Format format
 
 std::map<std::string, Value> read_all_values(const Checkpoint& checkpoint, const IoContext& io) {
   std::vector<std::string> names;
+  names.reserve(checkpoint.values.size());
   for (const auto& [name, stored] : checkpoint.values) names.push_back(name);
   std::vector<Value> values = read_values(checkpoint, names, io);
   std::map<std::string, Value> by_name;

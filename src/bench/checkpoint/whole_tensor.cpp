@@ -49,6 +49,7 @@ void read_whole_tensor(const Checkpoint& checkpoint, const std::string& name, Mu
                        const IoContext& io) {
   TensorInfo tensor = checkpoint.index.tensors.at(name);
   std::vector<std::pair<StoredChunk*, DType>> chunks;
+  chunks.reserve(tensor.chunks.size());
   for (StoredChunk& chunk : tensor.chunks) chunks.emplace_back(&chunk, tensor.dtype);
   locate_chunks(checkpoint, chunks, io);
 

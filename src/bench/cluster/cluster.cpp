@@ -26,6 +26,7 @@ std::string describe_hardware(const std::vector<Host>& hosts) {
                         facts.at("memory"), facts.at("kernel"))];
   }
   std::vector<std::string> phrases;
+  phrases.reserve(kinds.size());
   for (const auto& [kind, count] : kinds) phrases.push_back(fmt::format("{} x ({})", count, kind));
   return join(phrases, " and ");
 }
@@ -52,6 +53,7 @@ std::string Cluster::prepare_for(const Case& point) {
          point.params.text("store"));
   }
   std::vector<std::string> names;
+  names.reserve(hosts_.size());
   for (const Host& host : hosts_) names.push_back(host.name);
   return fmt::format("The ranks ran under {} on {}: {}.", name_, join(names, ", "),
                      describe_hardware(hosts_));

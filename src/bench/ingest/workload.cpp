@@ -97,6 +97,7 @@ class IngestJob : public Job {
     if (!objects_[0].key.starts_with(folder))
       folder = source.key.substr(0, source.key.rfind('/') + 1);
     std::vector<std::string> names;
+    names.reserve(objects_.size());
     for (const ObjectInfo& object : objects_) names.push_back(object.key.substr(folder.size()));
     const std::string published = stage.publish(folder, names);
     const bool whole_folder = placement_ != Placement::kLocal || folder == source.folder();

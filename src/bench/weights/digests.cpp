@@ -52,6 +52,7 @@ ShardDigests take_digests(const std::map<std::string, TensorShards>& tensors,
                           Progress& progress, const std::stop_token& stop) {
   ShardDigests digests;
   std::vector<ShardDigests::value_type*> entries;
+  entries.reserve(tensors.size());
   for (const auto& tensor : tensors) entries.push_back(&*digests.try_emplace(tensor.first).first);
   progress.begin("Taking reference digests", entries.size());
   parallel_for(entries.size(), std::min(available_cores(), kMaxThreads), [&](size_t i) {

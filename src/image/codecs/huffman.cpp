@@ -28,8 +28,8 @@ bool HuffmanTable::assign(std::span<const uint8_t, 16> counts, const uint8_t* sy
   return true;
 }
 
-void AcTable::assign(std::span<const uint8_t, 16> counts, const uint8_t* symbols) {
-  if (!HuffmanTable::assign(counts, symbols)) return;
+void AcTable::assign_with_pairs(std::span<const uint8_t, 16> counts, const uint8_t* symbols) {
+  if (!assign(counts, symbols)) return;
   fill_skips(skips.data(), kSkipBits, {});
   fill_pairs(pairs.data(), kPairBits, {});
 }

@@ -74,7 +74,7 @@ class AcTable : public HuffmanTable {
     uint16_t second_mask = 0;
   };
 
-  void assign(std::span<const uint8_t, 16> counts, const uint8_t* symbols);
+  void assign_with_pairs(std::span<const uint8_t, 16> counts, const uint8_t* symbols);
 
   std::array<Pair, 1 << kPairBits> pairs;
   std::array<Skip, 1 << kSkipBits> skips;

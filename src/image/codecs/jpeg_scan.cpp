@@ -117,7 +117,7 @@ void ScanDecoder::attach(jpeg_decompress_struct& info, unsigned left) {
       const JHUFF_TBL& dc_codes = *info.dc_huff_tbl_ptrs[described.dc_tbl_no];
       const JHUFF_TBL& ac_codes = *info.ac_huff_tbl_ptrs[described.ac_tbl_no];
       dc.assign(std::span(dc_codes.bits).subspan<1>(), dc_codes.huffval);
-      ac.assign(std::span(ac_codes.bits).subspan<1>(), ac_codes.huffval);
+      ac.assign_with_pairs(std::span(ac_codes.bits).subspan<1>(), ac_codes.huffval);
     }
     members_.push_back({&dc, &ac, component});
   }

@@ -50,7 +50,7 @@ class ManifestReader {
   std::vector<T> array() {
     const std::string_view bytes = text();
     std::vector<T> values(bytes.size() / sizeof(T));
-    if (!values.empty()) std::memcpy(values.data(), bytes.data(), values.size() * sizeof(T));
+    bytes.copy(reinterpret_cast<char*>(values.data()), values.size() * sizeof(T));
     return values;
   }
 

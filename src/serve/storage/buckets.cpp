@@ -123,6 +123,7 @@ void Buckets::renew(const std::string& bucket, const std::string& key) {
 
 std::vector<std::string> Buckets::names() const {
   std::vector<std::string> names;
+  names.reserve(mounts_.size());
   for (const auto& [name, folder] : mounts_) names.push_back(name);
   const FileDescriptor root(open_beneath(root_.get(), ".", O_RDONLY));
   for (const FolderEntry& entry : read_folder(root.get())) {

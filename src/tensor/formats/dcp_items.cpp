@@ -162,8 +162,11 @@ std::vector<Value> read_values(const Checkpoint& checkpoint, std::span<const std
     throw_if_stopped(io.stop);
     const StoredValue& stored = find_value(checkpoint, names[i]);
     with_context(fmt::format("{}: plain value '{}'", checkpoint.location.url(), names[i]), [&] {
-      values[i] =
-          stored.archive_size == 0 ? stored.value : parse_archived_value(std::move(archives[i]));
+      if (stored.archive_size == 0) {
+        values[i] = stored.value;
+      } else {
+        values[i] = parse_archived_value(std::move(archives[i]));
+      }
     });
   }
   return values;

@@ -22,7 +22,8 @@ inline std::string_view checked_slice(std::string_view bytes, uint64_t offset, u
 template <typename T>
 T read_little_endian(std::string_view bytes, uint64_t offset) {
   T value;
-  std::memcpy(&value, checked_slice(bytes, offset, sizeof value).data(), sizeof value);
+  const std::string_view field = checked_slice(bytes, offset, sizeof value);
+  std::memcpy(&value, field.data(), field.size());
   return value;
 }
 

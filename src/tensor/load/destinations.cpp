@@ -91,7 +91,7 @@ uint64_t Destinations::write(Address address, Bytes bytes) {
   entries_.for_each_overlapping({address, address + bytes.size()}, [&](const Entry& entry) {
     const uint64_t copied = entry.copy.apply(address, bytes, entry.destination());
     taken += copied;
-    if (copied != 0 && (entry.batch->missing -= copied) == 0) job_.update([] {});
+    if (copied != 0 && entry.batch->missing.fetch_sub(copied) == copied) job_.update([] {});
   });
   return taken;
 }

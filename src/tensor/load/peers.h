@@ -49,14 +49,14 @@ std::string_view encode_one(const T& item) {
 template <typename T>
 std::vector<T> decode(std::string_view message) {
   std::vector<T> items(message.size() / sizeof(T));
-  if (!items.empty()) std::memcpy(items.data(), message.data(), items.size() * sizeof(T));
+  message.copy(reinterpret_cast<char*>(items.data()), items.size() * sizeof(T));
   return items;
 }
 
 template <typename T>
 T decode_one(std::string_view message) {
   T item;
-  std::memcpy(&item, message.data(), std::min(message.size(), sizeof item));
+  message.copy(reinterpret_cast<char*>(&item), sizeof item);
   return item;
 }
 
