@@ -13,8 +13,17 @@ import headrace.torch as hrt
 
 def load_model(name: str) -> torch.nn.Module:
     model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(name))
-    # GPT-2's file holds the base model, whose embedding the head shares, and some unused masks.
-    hrt.load_into(model.base_model.state_dict(), f"hf://{name}", strict=False)
+    state, prefix = model.state_dict(), f"{model.base_model_prefix}."
+    stats = hrt.load_into(
+        state,
+        f"hf://{name}",
+        # Some files, GPT-2's among them, name the base model's tensors without its prefix,
+        rename=lambda stored: stored if stored in state else prefix + stored,
+        # and hold attention masks that the module no longer has.
+        strict=False,
+    )
+    if stats.missing_keys:
+        raise KeyError(f"{name} lacks {stats.missing_keys}")
     return model.eval()
 
 

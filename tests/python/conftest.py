@@ -38,8 +38,8 @@ def isolated_environment(tmp_path_factory):
 def cli():
     """Runs the program, checks its exit status and returns the finished process."""
 
-    def run(*args, status=0, **options):
-        command = [PROGRAM, *map(str, args)]
+    def run(*args, status=0, under=(), **options):
+        command = [*under, PROGRAM, *map(str, args)]
         done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
         assert done.returncode == status, done.stdout + done.stderr
         return done

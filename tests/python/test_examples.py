@@ -1,6 +1,7 @@
 """The examples that start from the benchmark or the Hub, run as their headers say."""
 
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -33,14 +34,12 @@ def script(tmp_path):
 
 def test_bucket_or_loader_names_the_limit(cli, serve, script):
     store = serve()
-    cli("prepare", "model:tiny", store.root / store.bucket / "model")
-    done = script(
-        "bucket_or_loader.sh", f"s3://{store.bucket}/model/", environment=store.environment
-    )
+    cli("prepare", "model:tiny", store.bucket / "model")
+    done = script("bucket_or_loader.sh", "s3://bucket/model/", environment=store.environment)
     assert done.returncode == 0, done.stderr
     assert "at list prices" in done.stderr
     assert "of ceiling" in done.stdout
-    assert "limit" in done.stdout
+    assert "of a bare fetch" in done.stdout
 
 
 def test_the_gate_fails_a_slower_loader(script, tmp_path):
@@ -50,17 +49,15 @@ def test_the_gate_fails_a_slower_loader(script, tmp_path):
         "import runpy, time\n"
         f"fast = runpy.run_path({str(old)!r})['load']\n"
         "def load(url, slices):\n"
-        "    time.sleep(0.25)\n"
+        "    time.sleep(0.15)\n"
         "    return fast(url, slices)\n"
     )
     done = script("gate_in_ci.sh", old, slower, "model:tiny")
     assert done.returncode == 1, done.stderr
-    assert "new against old: slower" in done.stdout
+    assert "B against A: slower" in done.stdout
 
 
 def test_a_hub_model_gives_the_logits_of_from_pretrained(capsys, monkeypatch):
-    import runpy
-
     monkeypatch.setattr(sys, "argv", ["load_transformers.py", "distilbert/distilgpt2"])
     runpy.run_path(str(EXAMPLES / "load_transformers.py"), run_name="__main__")
     assert "The logits equal" in capsys.readouterr().out

@@ -4,7 +4,6 @@ import hashlib
 import io
 import json
 import os
-import resource
 import struct
 import subprocess
 import sys
@@ -15,11 +14,8 @@ import pytest
 
 import headrace as hr
 
-
-def cap_resources():
-    resource.setrlimit(resource.RLIMIT_DATA, (10**9, 10**9))
-    # Far above what a refusal takes; it ends a parser that runs away.
-    resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+# The CPU seconds are far above what a refusal takes; they end a parser that runs away.
+CAPPED = ["prlimit", "--data=1000000000", "--cpu=20"]
 
 
 def safetensors_file(header):
@@ -61,7 +57,7 @@ CHECKPOINTS = {
 @pytest.fixture
 def refusal(cli):
     def run(*args):
-        done = cli(*args, status=2, preexec_fn=cap_resources)
+        done = cli(*args, status=2, under=CAPPED)
         [message] = done.stderr.splitlines()
         assert len(message) < 2000
         return message.replace(str(args[1]), "FILE")
@@ -132,12 +128,11 @@ def test_an_image_past_the_pixel_limit(tmp_path):
     header = b"IHDR" + struct.pack(">IIBBBBB", 60_000, 60_000, 8, 2, 0, 0, 0)
     chunks = map(chunk, [header, b"IDAT" + zlib.compress(bytes(10**6)), b"IEND"])
     done = subprocess.run(
-        [sys.executable, "-c", "import headrace; headrace.decode([open(0, 'rb').read()])"],
+        [*CAPPED, sys.executable, "-c", "import headrace; headrace.decode([open(0, 'rb').read()])"],
         input=b"\x89PNG\r\n\x1a\n" + b"".join(chunks),
         env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
         capture_output=True,
         check=False,
-        preexec_fn=cap_resources,
     )
     assert b"max_pixels" in done.stderr.splitlines()[-1]
 
