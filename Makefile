@@ -1,5 +1,6 @@
-# Each target does all of its own set-up. README.md describes them.
-.PHONY: all bench demo dev wheel test test-gpu test-install test-sanitized test-tsan fuzz lint format check-all clean
+# Each target does all of its own set-up. docs/architecture.md describes them.
+.PHONY: all bench check-all clean demo dev format fuzz lint sanitized wheel
+.PHONY: test test-gpu test-install test-sanitized test-tsan
 
 VENV := $(CURDIR)/.venv
 JOBS ?= $(shell nproc)
@@ -7,7 +8,7 @@ JOBS ?= $(shell nproc)
 UNITY ?= ON
 FUZZ_CXX ?= clang++-19
 
-# Lets ccache share its results between checkouts.
+# Lets ccache share its results between build folders.
 export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NOHASHDIR := 1
 # Tests and peers talk only to servers on loopback.
@@ -50,17 +51,21 @@ test-gpu: dev
 # Compiles with the same flags and paths as `dev`, so ccache already holds most of it.
 wheel: $(VENV)/installed
 	rm -rf dist build-wheel/*.whl
-	CMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache) $(VENV)/bin/pip wheel --quiet --no-deps \
-		--no-build-isolation --config-settings build-dir=build-wheel --wheel-dir build-wheel .
+	CXX=$${CXX:-c++} CMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache) \
+		$(VENV)/bin/pip wheel --quiet --no-deps --no-build-isolation \
+		--config-settings build-dir=build-wheel --wheel-dir build-wheel .
 	PATH=$(VENV)/bin:$$PATH auditwheel repair --wheel-dir dist build-wheel/*.whl 2>&1 | tail -n 1
 
 test-install: dev wheel
 	scripts/check-install wheel cmake
 
-test-sanitized: $(VENV)/installed
+sanitized:
+	@scripts/install-packages --dev
 	@$(CONFIGURE) -B build-asan -DHEADRACE_TESTS=ON -DHEADRACE_SANITIZE=address,undefined \
 		-DCMAKE_BUILD_TYPE=None
 	@cmake --build build-asan -j $(JOBS)
+
+test-sanitized: $(VENV)/installed sanitized
 	$(WITH_MINIO) ctest --test-dir build-asan --output-on-failure -j $(JOBS)
 
 # Some tests start threads after a fork, which ThreadSanitizer refuses by default.

@@ -18,7 +18,8 @@ void add_cache(Command& program) {
       table.rows.push_back({name, format_bytes(bytes)});
       total += bytes;
     }
-    bench::print_section({format_bytes(total) + " of fixtures in " + cache_directory(), {}, {table}});
+    bench::print_section(
+        {format_bytes(total) + " of fixtures in " + cache_directory(), {}, {table}});
     return kSuccess;
   });
 }

@@ -106,7 +106,7 @@ def read_images(
     images = source
     if not isinstance(source, hr.ImageDataset) or limit is not None:
         images = hr.list_images(source, storage_options=storage_options, limit=limit)
-    settings = {
+    settings: dict[str, Any] = {
         "transform": transform or hr.TrainTransform(),
         "shuffle": shuffle,
         "seed": seed_or_random(seed),

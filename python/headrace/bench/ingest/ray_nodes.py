@@ -67,7 +67,7 @@ def start_nodes(setup: Setup) -> Any:
 
     ray_cluster.keep_on_loopback()
     cpus = max(1, len(os.sched_getaffinity(0)) // CPU_NODES)
-    node = {"object_store_memory": OBJECT_STORE_BYTES}
+    node: dict[str, Any] = {"object_store_memory": OBJECT_STORE_BYTES}
     head = node | {"num_cpus": 0, "num_gpus": setup.world_size, "include_dashboard": False}
     head["_system_config"] = SETTINGS
     if setup.params["nodes"] == "autoscaling":
