@@ -69,7 +69,9 @@ class Dali(IngestDriver):
     def batches(self, transform: str) -> Iterator[Batch]:
         setup, params = self.setup, self.setup.params
         sharded = samples.is_sharded(setup)
-        everything = setup.message["shards"] if sharded else self.listing(self.bucket.records)
+        everything: list[Any] = (
+            setup.message["shards"] if sharded else self.listing(self.bucket.records)
+        )
         mine = samples.share_of(everything, params["seed"], setup.rank, setup.world_size)
         if not mine:
             return
