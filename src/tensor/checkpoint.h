@@ -3,8 +3,8 @@
 #include <span>
 
 #include "store/store.h"
-#include "tensor/formats/value.h"
 #include "tensor/index.h"
+#include "tensor/value.h"
 
 namespace headrace {
 

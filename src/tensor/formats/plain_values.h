@@ -4,7 +4,7 @@
 
 #include "tensor/formats/pickle.h"
 #include "tensor/formats/torch_types.h"
-#include "tensor/formats/value.h"
+#include "tensor/value.h"
 
 namespace headrace {
 

@@ -5,7 +5,7 @@
 #include <variant>
 #include <vector>
 
-#include "tensor/formats/value.h"
+#include "tensor/value.h"
 
 // A structure is the nesting of a state dict: dicts, lists and tuples with a Value::Kind::kLeaf in
 // the place of each tensor and plain value.
