@@ -109,4 +109,8 @@ std::string format_count(uint64_t count) {
   return text;
 }
 
+std::string counted(uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", format_count(count), noun, count == 1 ? "" : "s");
+}
+
 }  // namespace headrace

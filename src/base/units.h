@@ -24,5 +24,7 @@ std::string format_bytes(double bytes);
 std::string format_seconds(double seconds);
 /// "1,234,567".
 std::string format_count(uint64_t count);
+/// "1 rank", "1,024 ranks".
+std::string counted(uint64_t count, std::string_view noun);
 
 }  // namespace headrace

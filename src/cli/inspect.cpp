@@ -28,10 +28,6 @@ Totals totals_of(const Checkpoint& checkpoint) {
   return totals;
 }
 
-std::string counted(uint64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", format_count(count), noun, count == 1 ? "" : "s");
-}
-
 void print_text(const Checkpoint& checkpoint) {
   constexpr size_t kWidestName = 80;
   const NamedPaths entries = paths_of(checkpoint.structure);

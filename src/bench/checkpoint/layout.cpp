@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/units.h"
 #include "bench/cluster/job.h"
 #include "bench/models.h"
 #include "bench/suite.h"
@@ -104,7 +105,7 @@ std::string Layout::description() const {
   if (strategy.parallelism == Parallelism::kTpDp) {
     return fmt::format("{} on TP {} x DP {}", strategy.name, tp, dp);
   }
-  return fmt::format("{} on {} rank{}", strategy.name, ranks(), ranks() == 1 ? "" : "s");
+  return fmt::format("{} on {}", strategy.name, counted(ranks(), "rank"));
 }
 
 void complete_layouts(Params& params) {

@@ -109,9 +109,9 @@ class IngestJob : public Job {
   void describe(CaseResult& result) const override {
     const Params& params = point_.params;
     result.description =
-        fmt::format("{} images ({}) as {}, {} transform, {} rank{}, consumer {}",
-                    format_count(count_), format_bytes(bytes_), params.text("format"),
-                    params.text("transform"), point_.ranks(), point_.ranks() == 1 ? "" : "s",
+        fmt::format("{} images ({}) as {}, {} transform, {}, consumer {}", format_count(count_),
+                    format_bytes(bytes_), params.text("format"), params.text("transform"),
+                    counted(point_.ranks(), "rank"),
                     params.text(params.text("consumer") == "resnet50" ? "model" : "consumer"));
     result.fixture = fixture_;
     result.host_bytes_needed.resize(point_.hosts());

@@ -205,8 +205,7 @@ std::string timeline_chart(const ArmResult& arm, size_t colour) {
       canvas.add(R"(<path stroke="{}" stroke-width="{:.2f}" d="{}"/>)", paint, lane * 0.8, *path);
     }
     canvas.text(kLeft - 8, canvas.top() + kBand / 2, fmt::format("rank {}", rank), "end");
-    canvas.text(kRight + 12, canvas.top() + kBand / 2,
-                format_count(requests.size()) + (requests.size() == 1 ? " request" : " requests"),
+    canvas.text(kRight + 12, canvas.top() + kBand / 2, counted(requests.size(), "request"),
                 "start");
     canvas.advance(kBand + 6);
   }

@@ -51,8 +51,8 @@ Section plan_section(const PlanSummary& plan, const std::string& sharding) {
   const int ranks = plan.hosts.back().first_rank + plan.hosts.back().ranks;
   const double times =
       static_cast<double>(plan.bytes_read) / std::max<double>(plan.logical_bytes, 1);
-  return {fmt::format("{} of tensors, {} over {} rank{}", format_bytes(plan.logical_bytes),
-                      sharding, ranks, ranks == 1 ? "" : "s"),
+  return {fmt::format("{} of tensors, {} over {}", format_bytes(plan.logical_bytes), sharding,
+                      counted(ranks, "rank")),
           {fmt::format("Reads {} ({:.2f} times the size) in {} requests, headers aside.",
                        format_bytes(plan.bytes_read), times, format_count(plan.num_reads))},
           {std::move(table)}};

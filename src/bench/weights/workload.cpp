@@ -99,9 +99,9 @@ class WeightsJob : public Job {
 
   void describe(CaseResult& result) const override {
     result.description =
-        fmt::format("{} of weights in {} tensors, {} over {} rank{}", format_bytes(logical_bytes_),
-                    format_count(spec_.size()), point_.params.text("sharding"), point_.ranks(),
-                    point_.ranks() == 1 ? "" : "s");
+        fmt::format("{} of weights in {} tensors, {} over {}", format_bytes(logical_bytes_),
+                    format_count(spec_.size()), point_.params.text("sharding"),
+                    counted(point_.ranks(), "rank"));
     result.fixture = source_.fixture_name();
     if (const auto layers = point_.params.find<int64_t>("layers")) {
       result.notes.push_back(fmt::format("The model is shrunk with `layers: {}`.", *layers));
