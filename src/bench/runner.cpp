@@ -7,6 +7,7 @@
 #include "bench/json.h"
 #include "bench/launcher.h"
 #include "bench/stage.h"
+#include "bench/usage.h"
 
 namespace headrace::bench {
 namespace {
@@ -33,8 +34,11 @@ class RunningArm {
       job_.before_run(arm_, fields);
       workers_->prepare(std::move(fields));
       stage_.prepare_page_cache();
+      warm_free_memory(memory_taken_);
       if (last) workers_->record_requests();
       Run run = workers_->run();
+      memory_taken_ = 0;
+      for (const RankRun& rank : run.ranks) memory_taken_ += rank.peak_rss_bytes.value_or(0);
       if (last) result_.timeline = workers_->take_timeline(run);
       job_.check_run(arm_, workers_->verify(), run);
       workers_->release();
@@ -68,9 +72,17 @@ class RunningArm {
   Job& job_;
   Stage& stage_;
   std::unique_ptr<Workers> workers_;
+  uint64_t memory_taken_ = 0;  ///< By all ranks in the last run.
 };
 
 }  // namespace
+
+// A Williams design: the first round is 0, 1, n-1, 2, n-2, ..., and each later one adds 1. An odd
+// number of arms needs the mirror images too.
+size_t arm_of_turn(size_t round, size_t turn, size_t arms) {
+  if (arms % 2 == 1 && round / arms % 2 == 1) turn = arms - 1 - turn;
+  return (round + (turn % 2 == 1 ? (turn + 1) / 2 : arms - turn / 2)) % arms;
+}
 
 CaseResult empty_result(const Case& point) {
   CaseResult result{point.name, point.workload, point.params};
@@ -105,10 +117,9 @@ CaseResult run_case(const Case& point, Job& job, Progress& progress, const std::
     progress.detail("starting " + point.arms[i].name);
     arms.emplace_back(point.arms[i], result.arms[i], job, stage).start(point, stop);
   }
-  // Each round starts one arm later, so that no arm always follows the same one.
   for (size_t round = 0; round <= repeats; ++round) {
     for (size_t turn = 0; turn < count; ++turn) {
-      const size_t i = (round + count - 1 + turn) % count;
+      const size_t i = arm_of_turn(round == 0 ? 0 : round - 1, turn, count);
       progress.detail(round == 0
                           ? point.arms[i].name + ", warm-up"
                           : fmt::format("{}, run {} of {}", point.arms[i].name, round, repeats));

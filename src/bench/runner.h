@@ -13,6 +13,10 @@ namespace headrace::bench {
 /// verifies every one. A worker's failure ends its arm only.
 CaseResult run_case(const Case& point, Job& job, Progress& progress, const std::stop_token& stop);
 
+/// Which arm runs when. Over the rounds, each takes every place and follows every other equally
+/// often, so that what one leaves behind in the machine hits the others alike.
+size_t arm_of_turn(size_t round, size_t turn, size_t arms);
+
 /// The record of a case before any arm has run. Secrets in its URLs are left out.
 CaseResult empty_result(const Case& point);
 

@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "base/buffer.h"
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/file.h"
@@ -87,6 +88,14 @@ uint64_t available_memory() {
   const uint64_t available = kilobyte_field("/proc/meminfo", "MemAvailable");
   const uint64_t limit = leading_number(first_line("/sys/fs/cgroup/memory.max"));
   return limit == 0 ? available : std::min(available, limit);
+}
+
+void warm_free_memory(uint64_t bytes) {
+  // Staying well within the free memory spares the page cache.
+  Buffer memory(std::min({bytes, kilobyte_field("/proc/meminfo", "MemFree") / 2,
+                          available_memory() / 4, 8 * kGiB}));
+  const size_t page = getpagesize();
+  for (size_t at = 0; at < memory.size(); at += page) memory.data()[at] = std::byte{1};
 }
 
 void evict_from_page_cache(const std::string& path) {

@@ -27,6 +27,10 @@ bool reset_peak_memory(pid_t session);
 /// What can be allocated without swapping, within the container's limit if there is one.
 uint64_t available_memory();
 
+/// Touches and frees up to `bytes` of idle memory. A hypervisor may take back what its guest leaves
+/// idle, and whoever touches that next is several times as slow.
+void warm_free_memory(uint64_t bytes);
+
 /// Evicts a file from the page cache, and throws if some of it stays.
 void evict_from_page_cache(const std::string& path);
 
