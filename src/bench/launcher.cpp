@@ -118,6 +118,7 @@ void Workers::prepare(Json fields) {
 }
 
 Run Workers::run() {
+  warm_free_memory(std::exchange(memory_taken_, 0));
   const bool peak_known = ranks_->reset_peak_memory();
   const auto meters_before = stage_.meters();
   const std::vector<Usage> before = ranks_->usage();
@@ -133,6 +134,7 @@ Run Workers::run() {
     rank.cpu_seconds = after[i].cpu_seconds - before[i].cpu_seconds;
     *run.cpu_seconds += *rank.cpu_seconds;
     if (peak_known) {
+      memory_taken_ += std::max(after[i].peak_rss_bytes, before[i].rss_bytes) - before[i].rss_bytes;
       const uint64_t baseline = after_setup_[i].rss_bytes;
       rank.peak_rss_bytes = std::max(after[i].peak_rss_bytes, baseline) - baseline;
     }

@@ -47,6 +47,7 @@ class Workers {
   std::stop_token stop_;
   std::unique_ptr<Ranks> ranks_;
   std::vector<Usage> after_setup_;
+  uint64_t memory_taken_ = 0;  ///< By all ranks, within the last run.
   std::string skip_reason_;
   Facts versions_;
 };

@@ -7,7 +7,6 @@
 #include "bench/json.h"
 #include "bench/launcher.h"
 #include "bench/stage.h"
-#include "bench/usage.h"
 
 namespace headrace::bench {
 namespace {
@@ -34,11 +33,8 @@ class RunningArm {
       job_.before_run(arm_, fields);
       workers_->prepare(std::move(fields));
       stage_.prepare_page_cache();
-      warm_free_memory(memory_taken_);
       if (last) workers_->record_requests();
       Run run = workers_->run();
-      memory_taken_ = 0;
-      for (const RankRun& rank : run.ranks) memory_taken_ += rank.peak_rss_bytes.value_or(0);
       if (last) result_.timeline = workers_->take_timeline(run);
       job_.check_run(arm_, workers_->verify(), run);
       workers_->release();
@@ -72,7 +68,6 @@ class RunningArm {
   Job& job_;
   Stage& stage_;
   std::unique_ptr<Workers> workers_;
-  uint64_t memory_taken_ = 0;  ///< By all ranks in the last run.
 };
 
 }  // namespace

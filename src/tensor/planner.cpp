@@ -127,7 +127,7 @@ ReadPolicy::ReadPolicy(const LoadOptions& options, const LoadShape& shape)
   if (shape.host_ranks > 1) {
     // What a rank maps of the others' memory counts as its own, so it gets the other half.
     const uint64_t part = std::min(pool / 2, kMaxRingBytes);
-    block_bytes = std::min(std::bit_floor(part / 32), 512 * kKiB);
+    block_bytes = std::min(std::bit_floor(part / 32), kMiB);
     ring_bytes = part / block_bytes * block_bytes;
     kept_bytes = ring_bytes / (shape.host_ranks - 1);
     max_read = std::min(max_read, ring_bytes);
