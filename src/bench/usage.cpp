@@ -92,8 +92,8 @@ uint64_t available_memory() {
 
 void warm_free_memory(uint64_t bytes) {
   // Staying well within the free memory spares the page cache.
-  Buffer memory(std::min({bytes, kilobyte_field("/proc/meminfo", "MemFree") / 2,
-                          available_memory() / 4, 8 * kGiB}));
+  Buffer memory(std::min(
+      {bytes, kilobyte_field("/proc/meminfo", "MemFree") / 2, available_memory() / 4, 8 * kGiB}));
   const size_t page = getpagesize();
   for (size_t at = 0; at < memory.size(); at += page) memory.data()[at] = std::byte{1};
 }

@@ -14,6 +14,7 @@ constexpr uint64_t kRemoteRequestCost = 512 * kKiB;
 constexpr uint64_t kLocalRequestCost = 16 * kKiB;
 /// A smaller piece is cheaper to get from the rank that reads its neighbour than from the store.
 constexpr uint64_t kSmallPiece = 128 * kKiB;
+constexpr int kFarRequestsInFlight = 128;
 constexpr uint64_t kMinDefaultRead = kMiB;
 constexpr uint64_t kMaxDefaultRead = 16 * kMiB;
 /// Interleaved wants with no common pattern are listed run by run up to this many runs.
@@ -116,7 +117,7 @@ ReadPolicy::ReadPolicy(const LoadOptions& options, const LoadShape& shape)
     : options(options), shape(shape) {
   check_options(options);
   const int near = std::max(16 / shape.host_ranks, 2);
-  const int far = std::max(64 / shape.host_ranks, 16);
+  const int far = std::clamp(256 / shape.host_ranks, 32, kFarRequestsInFlight);
   near_requests_in_flight = options.requests_in_flight.value_or(near);
   requests_in_flight = options.requests_in_flight.value_or(shape.store.remote ? far : near);
   max_read = shape.store.ranges ? options.read_size.value_or(kMaxDefaultRead) : kMaxObjectBytes;
@@ -146,9 +147,11 @@ ReadPolicy::ReadPolicy(const LoadOptions& options, const LoadShape& shape)
 uint64_t ReadPolicy::read_size(const Span& span, uint64_t total) const {
   uint64_t size = max_read;
   if (!options.read_size && shape.store.ranges) {
-    // Two requests for each connection, so that none is left with a long one at the end.
-    const uint64_t slots = uint64_t{2} * requests_in_flight * shape.host_ranks * shape.hosts;
-    size = std::min(size, std::max(total / slots, kMinDefaultRead));
+    // One request for each connection, so that a small load waits for the store's latency once.
+    // The margin is for the remainders of spans.
+    const uint64_t connections = std::min<uint64_t>(
+        uint64_t{1} * requests_in_flight * shape.host_ranks, kFarRequestsInFlight);
+    size = std::min(size, std::max(total / (connections * shape.hosts) / 7 * 8, kMinDefaultRead));
   }
   if (span.owner != kShared) return size;
   if (shape.host_ranks > 1) size = std::min(size, ring_bytes / block_bytes / 16 * block_bytes);

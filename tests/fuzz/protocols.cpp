@@ -17,7 +17,7 @@ void s3_reply(std::string_view input) {
   s3::parse_error(input);
   try_each([&] { s3::parse_listing(input); },
            [&] { s3::parse_field(input, "InitiateMultipartUploadResult", "UploadId"); },
-           [&] { s3::parse_upload_ids(input, "key"); }, [&] { s3::lists_any_part(input); });
+           [&] { s3::parse_upload_ids(input, "key"); }, [&] { s3::parse_parts(input); });
 }
 
 void gcs_reply(std::string_view input) {

@@ -119,6 +119,26 @@ TEST(S3, ACompletionThatCarriesAnErrorIsRepeated) {
   EXPECT_EQ(completions, 2);
 }
 
+TEST(S3, APartWhoseETagALateCopyChangedIsLookedUp) {
+  for (const int refusal : {400, 200}) {
+    const MockServer server([&](const MockRequest& request) {
+      if (request.target.ends_with("uploads=")) return started("7");
+      if (request.method == "PUT") return reply(200, {{"etag", "early"}});
+      if (request.method == "POST") {
+        const bool current = request.message.body == s3::completion_document({"late1", "late2"});
+        return current ? kCompleted : s3_error(refusal, "InvalidPart");
+      }
+      const bool first_page = request.target.find("marker=0") != std::string::npos;
+      return reply(
+          200, {},
+          fmt::format("<ListPartsResult><IsTruncated>{0}</IsTruncated><Part><PartNumber>{1}"
+                      "</PartNumber><ETag>late{1}</ETag></Part></ListPartsResult>",
+                      first_page, first_page ? 1 : 2));
+    });
+    EXPECT_EQ(put(file_on(server), random_bytes(9 * kMiB)).version, "e-2");
+  }
+}
+
 TEST(S3, AFailedPartAbortsTheUpload) {
   const MockServer server([](const MockRequest& request) {
     if (request.method == "POST") return started("7");

@@ -52,25 +52,53 @@ remote::Published MultipartUpload::complete(const std::vector<http::Reply>& repl
   std::vector<std::string> etags;
   etags.reserve(replies.size());
   for (const http::Reply& reply : replies) etags.emplace_back(reply.header("etag"));
-  const std::string document = completion_document(etags);
 
   remote::Published published;
+  const http::Reply reply = join(etags, /*last_try=*/false, published, io);
+  // A part that was sent twice has the ETag of the copy that landed last, which on some stores
+  // differs from the one whose reply was heard.
+  const bool stale = parse_error(reply.body).code == "InvalidPart";
+  if (stale) refresh(etags, io);
+  if (stale || reply.status == 400) join(etags, /*last_try=*/true, published, io);
+  if (published.version) id_.clear();
+  return published;
+}
+
+http::Reply MultipartUpload::join(const std::vector<std::string>& etags, bool last_try,
+                                  remote::Published& published, const IoContext& io) const {
+  const std::string document = completion_document(etags);
   remote::Exchange request = exchange("POST", {{"uploadId", id_}});
   request.request.headers.emplace_back("content-type", "application/xml");
   if (!overwrite_) request.request.headers.emplace_back("if-none-match", "*");
   request.request.body = {bytes_of(document)};
   request.expected = {404, 412};
+  if (!last_try) request.expected.push_back(400);
   request.timeout_seconds = store_.settings().timeout_seconds * kCompletionPatience;
   request.parse = [&](const http::Reply& reply) {
-    if (parse_error(reply.body).code == "PreconditionFailed") return;
+    const std::string code = parse_error(reply.body).code;
+    if (code == "PreconditionFailed" || (code == "InvalidPart" && !last_try)) return;
     http::Reply result = reply;
     result.headers.emplace_back("etag",
                                 parse_field(reply.body, "CompleteMultipartUploadResult", "ETag"));
     published.version = store_.version_of(result);
   };
-  published.repeated = perform(store_, std::move(request), io).repeated;
-  if (published.version) id_.clear();
-  return published;
+  remote::Outcome outcome = perform(store_, std::move(request), io);
+  published.repeated |= outcome.repeated;
+  return std::move(outcome.reply);
+}
+
+void MultipartUpload::refresh(std::vector<std::string>& etags, const IoContext& io) const {
+  PartPage page{.truncated = true};
+  for (size_t known = 0; page.truncated && known < etags.size();) {
+    remote::Exchange request =
+        exchange("GET", {{"part-number-marker", std::to_string(known)}, {"uploadId", id_}});
+    request.parse = [&](const http::Reply& reply) { page = parse_parts(reply.body); };
+    perform(store_, std::move(request), io);
+    if (!page.etags.contains(known + 1)) return;
+    for (; known < etags.size() && page.etags.contains(known + 1); ++known) {
+      etags[known] = page.etags.at(known + 1);
+    }
+  }
 }
 
 void MultipartUpload::clean_up(const IoContext& io) {
@@ -99,7 +127,9 @@ void MultipartUpload::abort_orphans(const IoContext& io) const {
     bool in_use = true;
     remote::Exchange parts = exchange("GET", {{"max-parts", "1"}, {"uploadId", id}});
     parts.expected = {404};
-    parts.parse = [&](const http::Reply& reply) { in_use = lists_any_part(reply.body); };
+    parts.parse = [&](const http::Reply& reply) {
+      in_use = !parse_parts(reply.body).etags.empty();
+    };
     perform(store_, std::move(parts), io);
     if (!in_use) abort(id, io);
   }

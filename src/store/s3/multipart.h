@@ -22,6 +22,11 @@ class MultipartUpload final : public remote::PartedUpload {
 
  private:
   remote::Exchange exchange(const char* method, http::Query query) const;
+  /// Asks the store to join the parts. Before the `last_try`, a refusal of them is only a reply.
+  http::Reply join(const std::vector<std::string>& etags, bool last_try,
+                   remote::Published& published, const IoContext& io) const;
+  /// Replaces the ETags with those that the store lists.
+  void refresh(std::vector<std::string>& etags, const IoContext& io) const;
   void abort(const std::string& id, const IoContext& io) const;
   void abort_orphans(const IoContext& io) const;
 

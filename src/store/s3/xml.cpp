@@ -86,9 +86,14 @@ std::vector<std::string> parse_upload_ids(std::string_view body, std::string_vie
   return ids;
 }
 
-bool lists_any_part(std::string_view body) {
+PartPage parse_parts(std::string_view body) {
   pugi::xml_document document;
-  return !load_root(document, body, "ListPartsResult").child("Part").empty();
+  const pugi::xml_node root = load_root(document, body, "ListPartsResult");
+  PartPage page{.truncated = root.child("IsTruncated").text().as_bool()};
+  for (const pugi::xml_node part : root.children("Part")) {
+    page.etags[part.child("PartNumber").text().as_ullong()] = part.child_value("ETag");
+  }
+  return page;
 }
 
 std::string completion_document(const std::vector<std::string>& etags) {

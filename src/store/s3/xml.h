@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,7 +29,12 @@ std::string parse_field(std::string_view body, const char* root, const char* fie
 
 /// The ids of the unfinished uploads of exactly this key.
 std::vector<std::string> parse_upload_ids(std::string_view body, std::string_view key);
-bool lists_any_part(std::string_view body);
+
+struct PartPage {
+  std::map<uint64_t, std::string> etags;  ///< By part number.
+  bool truncated = false;
+};
+PartPage parse_parts(std::string_view body);
 
 /// The request that joins parts 1, 2, ... with these ETags.
 std::string completion_document(const std::vector<std::string>& etags);
