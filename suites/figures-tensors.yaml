@@ -9,13 +9,13 @@ cases:
     sharding: [fsdp, tp-inner]
     loaders: [headrace, headrace-torch, ceiling, download, streamer]
   - {name: replicated, workload: weights, sharding: replicated}
-  - {name: one-rank, workload: weights, ranks: 1, profile: [loopback, s3]}
+  - {name: one-rank, workload: weights, ranks: 1, profile: [loopback, s3], repeats: 11}
   - name: weights-s3
     workload: weights
     profile: s3
     loaders: [headrace, headrace-torch, ceiling, download, streamer]
-  - {name: weights-gcs, workload: weights, profile: s3, store: builtin-gcs}
-  - {name: stalls, workload: weights, profile: s3, faults: "stall=1%:5s", loaders: [headrace]}
+  - {name: weights-protocols, workload: weights, profile: s3, store: [builtin, builtin-gcs], repeats: 11}
+  - {name: stalls, workload: weights, profile: s3, faults: "stall=1%:5s", loaders: [headrace], repeats: 11}
   - {name: tls, workload: weights, tls: true, loaders: [headrace-torch, download]}
   - name: two-hosts
     workload: weights
@@ -47,8 +47,7 @@ cases:
     layers: 1
     operation: save
     loaders: [headrace, headrace-torch, ceiling, dcp-fsspec, s3connector]
-  - {name: restore-s3, workload: checkpoint, layers: 1, profile: s3}
-  - {name: restore-gcs, workload: checkpoint, layers: 1, profile: s3, store: builtin-gcs}
+  - {name: restore-protocols, workload: checkpoint, layers: 1, profile: s3, store: [builtin, builtin-gcs], repeats: 11}
   - name: ray-restore
     workload: checkpoint
     layers: 1

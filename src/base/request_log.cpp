@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/parallel.h"
 #include "base/per_process.h"
 
 namespace headrace {
@@ -9,13 +10,14 @@ namespace headrace {
 void RequestLog::start() {
   const std::lock_guard lock(mutex_);
   records_.clear();
+  started_at_ = monotonic_seconds();
   recording_ = true;
 }
 
 void RequestLog::add(const RequestRecord& record) {
   if (!recording_) return;
   const std::lock_guard lock(mutex_);
-  if (records_.size() < kCapacity) records_.push_back(record);
+  if (record.start >= started_at_ && records_.size() < kCapacity) records_.push_back(record);
 }
 
 std::vector<RequestRecord> RequestLog::take() {

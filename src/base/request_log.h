@@ -16,7 +16,7 @@ struct RequestRecord {
   int status = 0;      ///< 0 if no reply came.
 };
 
-/// Keeps the first kCapacity requests between `start` and `take`. Thread-safe.
+/// Keeps the first kCapacity requests that lie between `start` and `take`. Thread-safe.
 class RequestLog {
  public:
   static constexpr size_t kCapacity = 10'000;
@@ -30,6 +30,7 @@ class RequestLog {
  private:
   std::atomic<bool> recording_ = false;
   std::mutex mutex_;
+  double started_at_ = 0;
   std::vector<RequestRecord> records_;
 };
 

@@ -7,6 +7,7 @@
 #include "base/digest.h"
 #include "base/file.h"
 #include "base/parallel.h"
+#include "base/request_log.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "support/errors.h"
@@ -14,6 +15,17 @@
 
 namespace headrace {
 namespace {
+
+TEST(RequestLog, LeavesOutARequestThatBeganEarlier) {
+  RequestLog log;
+  const double earlier = monotonic_seconds() - 1;
+  log.start();
+  log.add({.start = earlier, .status = 503});
+  log.add({.start = monotonic_seconds(), .status = 200});
+  const std::vector<RequestRecord> records = log.take();
+  ASSERT_EQ(records.size(), 1U);
+  EXPECT_EQ(records[0].status, 200);
+}
 
 TEST(Units, SizesTakeBinaryAndDecimalUnits) {
   EXPECT_EQ(parse_bytes("4096"), 4096U);

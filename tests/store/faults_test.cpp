@@ -165,6 +165,7 @@ TEST(Traffic, ThrottlingLowersConcurrencyOncePerRoundAndSuccessRaisesIt) {
 TEST(Traffic, OnlyAnOvertakenRequestIsHedgedAndOnlyWithinTheBudget) {
   constexpr auto kWait = Traffic::Wait::kFirstByte;
   Traffic traffic;
+  for (int i = 0; i < 100; ++i) ASSERT_TRUE(traffic.try_enter());
   traffic.on_progress(kWait, 0.01, /*sent_at=*/9, /*now=*/11);
   EXPECT_FALSE(traffic.take_hedge(kWait, 1, /*since=*/10, /*now=*/11));
   traffic.on_progress(kWait, 0.01, /*sent_at=*/10.9, /*now=*/11);
@@ -175,6 +176,14 @@ TEST(Traffic, OnlyAnOvertakenRequestIsHedgedAndOnlyWithinTheBudget) {
     traffic.on_success(11);
   }
   EXPECT_THAT(hedges, testing::AllOf(testing::Ge(50), testing::Le(70)));
+}
+
+TEST(Traffic, TheLastRequestIsHedgedWithoutBeingOvertaken) {
+  constexpr auto kWait = Traffic::Wait::kFirstByte;
+  Traffic traffic;
+  ASSERT_TRUE(traffic.try_enter());
+  traffic.on_progress(kWait, 0.01, /*sent_at=*/9, /*now=*/11);
+  EXPECT_TRUE(traffic.take_hedge(kWait, 1, /*since=*/10, /*now=*/11));
 }
 
 }  // namespace

@@ -14,6 +14,7 @@ constexpr double kNeedlessHedgePenalty = 2;
 constexpr double kMinHedgeSeconds = 0.1;
 /// Before any reply, nothing is known about the store's distance.
 constexpr double kFirstHedgeSeconds = 0.5;
+constexpr int kStragglers = 4;
 constexpr double kNearSeconds = 0.001;
 
 }  // namespace
@@ -82,17 +83,19 @@ void Traffic::on_progress(Wait wait, double seconds, double sent_at, double now)
 
 // A long wait alone may mean a busy server or a full link, where a hedge only adds load. As in
 // TCP's RACK-TLP (RFC 8985), an attempt counts as stuck once one sent well after it fell silent has
-// been answered. When the whole store is quiet, one hedge at a time probes for that evidence.
+// been answered. When the whole store is quiet, one hedge at a time probes for that evidence. The
+// last few requests of a load need none, since they cannot be what keeps the store busy.
 bool Traffic::take_hedge(Wait wait, double seconds, double since, double now) {
   if (seconds < kMinHedgeSeconds) return false;
   const std::lock_guard lock(mutex_);
   const Estimate& usual = estimate(wait);
-  const double patience = std::max({answered_ ? kMinHedgeSeconds : kFirstHedgeSeconds,
-                                    2 * usual.mean + 4 * usual.deviation, 2 * first_byte_.mean});
+  const double patience =
+      std::max({answered_ ? kMinHedgeSeconds : kFirstHedgeSeconds,
+                usual.mean + std::max(usual.mean, 4 * usual.deviation), 2 * first_byte_.mean});
   if (seconds < patience || hedge_budget_ < 1) return false;
   const bool overtaken = newest_answered_sent_at_ > since + patience * 0.75;
   const bool store_is_quiet = now - last_activity_ > patience * 0.75;
-  if (!overtaken && !store_is_quiet) return false;
+  if (!overtaken && !store_is_quiet && in_flight_ > kStragglers) return false;
   hedge_budget_ -= 1;
   last_activity_ = now;
   return true;
