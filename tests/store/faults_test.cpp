@@ -162,11 +162,14 @@ TEST(Traffic, ThrottlingLowersConcurrencyOncePerRoundAndSuccessRaisesIt) {
   EXPECT_EQ(free_slots(traffic), 45);
 }
 
-TEST(Traffic, OnlyAnOvertakenRequestIsHedgedAndOnlyWithinTheBudget) {
+TEST(Traffic, OfManyOverdueRequestsOnlyOvertakenOnesAreHedgedWithinTheBudget) {
   constexpr auto kWait = Traffic::Wait::kFirstByte;
   Traffic traffic;
-  for (int i = 0; i < 100; ++i) ASSERT_TRUE(traffic.try_enter());
   traffic.on_progress(kWait, 0.01, /*sent_at=*/9, /*now=*/11);
+  for (int i = 0; i < 100; ++i) {
+    traffic.take_hedge(kWait, 1, /*since=*/10, /*now=*/11);
+    traffic.on_success(11);
+  }
   EXPECT_FALSE(traffic.take_hedge(kWait, 1, /*since=*/10, /*now=*/11));
   traffic.on_progress(kWait, 0.01, /*sent_at=*/10.9, /*now=*/11);
   EXPECT_FALSE(traffic.take_hedge(kWait, 0.015, 10, 11));
@@ -178,10 +181,9 @@ TEST(Traffic, OnlyAnOvertakenRequestIsHedgedAndOnlyWithinTheBudget) {
   EXPECT_THAT(hedges, testing::AllOf(testing::Ge(50), testing::Le(70)));
 }
 
-TEST(Traffic, TheLastRequestIsHedgedWithoutBeingOvertaken) {
+TEST(Traffic, ALoneOverdueRequestIsHedgedWithoutBeingOvertaken) {
   constexpr auto kWait = Traffic::Wait::kFirstByte;
   Traffic traffic;
-  ASSERT_TRUE(traffic.try_enter());
   traffic.on_progress(kWait, 0.01, /*sent_at=*/9, /*now=*/11);
   EXPECT_TRUE(traffic.take_hedge(kWait, 1, /*since=*/10, /*now=*/11));
 }

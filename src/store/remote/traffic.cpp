@@ -14,7 +14,9 @@ constexpr double kNeedlessHedgePenalty = 2;
 constexpr double kMinHedgeSeconds = 0.1;
 /// Before any reply, nothing is known about the store's distance.
 constexpr double kFirstHedgeSeconds = 0.5;
-constexpr int kStragglers = 4;
+/// Each overdue attempt asks once a tick, so this many requests in a window come from a few.
+constexpr int kFewOverdue = 8;
+constexpr double kOverdueWindowSeconds = 0.02;
 constexpr double kNearSeconds = 0.001;
 
 }  // namespace
@@ -71,6 +73,15 @@ void Traffic::Estimate::add(double sample) {
   mean += (sample - mean) / 8;
 }
 
+int Traffic::RecentCount::add(double now) {
+  if (const double age = now - since; age > kOverdueWindowSeconds) {
+    before = age > 2 * kOverdueWindowSeconds ? 0 : count;
+    count = 0;
+    since = now;
+  }
+  return std::max(before, ++count);
+}
+
 void Traffic::on_progress(Wait wait, double seconds, double sent_at, double now) {
   const std::lock_guard lock(mutex_);
   if (!answered_) first_byte_.mean = seconds;
@@ -83,8 +94,8 @@ void Traffic::on_progress(Wait wait, double seconds, double sent_at, double now)
 
 // A long wait alone may mean a busy server or a full link, where a hedge only adds load. As in
 // TCP's RACK-TLP (RFC 8985), an attempt counts as stuck once one sent well after it fell silent has
-// been answered. When the whole store is quiet, one hedge at a time probes for that evidence. The
-// last few requests of a load need none, since they cannot be what keeps the store busy.
+// been answered. When the whole store is quiet, one hedge at a time probes for that evidence. None
+// is needed while only a few attempts are overdue, since a busy store delays many.
 bool Traffic::take_hedge(Wait wait, double seconds, double since, double now) {
   if (seconds < kMinHedgeSeconds) return false;
   const std::lock_guard lock(mutex_);
@@ -92,10 +103,12 @@ bool Traffic::take_hedge(Wait wait, double seconds, double since, double now) {
   const double patience =
       std::max({answered_ ? kMinHedgeSeconds : kFirstHedgeSeconds,
                 usual.mean + std::max(usual.mean, 4 * usual.deviation), 2 * first_byte_.mean});
-  if (seconds < patience || hedge_budget_ < 1) return false;
+  if (seconds < patience) return false;
+  const bool few_are_overdue = overdue_.add(now) <= kFewOverdue;
+  if (hedge_budget_ < 1) return false;
   const bool overtaken = newest_answered_sent_at_ > since + patience * 0.75;
   const bool store_is_quiet = now - last_activity_ > patience * 0.75;
-  if (!overtaken && !store_is_quiet && in_flight_ > kStragglers) return false;
+  if (!overtaken && !store_is_quiet && !few_are_overdue) return false;
   hedge_budget_ -= 1;
   last_activity_ = now;
   return true;

@@ -47,6 +47,14 @@ class Traffic {
     void add(double sample);
   };
 
+  /// Events in the present window of time, or in the last one if that had more.
+  struct RecentCount {
+    double since = 0;
+    int count = 0;
+    int before = 0;
+    int add(double now);
+  };
+
   Estimate& estimate(Wait wait) { return wait == Wait::kFirstByte ? first_byte_ : next_megabyte_; }
   void admit_waiting(std::unique_lock<std::mutex>& lock);
 
@@ -62,6 +70,7 @@ class Traffic {
 
   Estimate first_byte_;
   Estimate next_megabyte_;
+  RecentCount overdue_;
   bool answered_ = false;
   double newest_answered_sent_at_ = 0;
   double last_activity_ = 0;
