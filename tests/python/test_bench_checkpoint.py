@@ -207,7 +207,7 @@ def test_one_wrong_number_fails_the_arm_and_is_named(cli, tmp_path, operation):
 @pytest.mark.parametrize(
     ("loader", "flags"),
     [
-        ("s3connector", ""),
+        ("s3connector", "--max-gap-size 1KiB"),
         ("ray-staged", "--launcher ray"),
         ("ray-staged", "--store builtin-gcs"),
     ],
