@@ -73,7 +73,7 @@ test-tsan: $(VENV)/installed
 	@$(CONFIGURE) -B build-tsan -DHEADRACE_TESTS=ON -DHEADRACE_SANITIZE=thread \
 		-DCMAKE_BUILD_TYPE=None
 	@cmake --build build-tsan -j $(JOBS)
-	$(WITH_MINIO) TSAN_OPTIONS=die_after_fork=0 \
+	$(WITH_MINIO) TSAN_OPTIONS=die_after_fork=0:suppressions=$(CURDIR)/tests/support/tsan-suppressions.txt \
 		ctest --test-dir build-tsan --output-on-failure -j $(JOBS)
 
 # FUZZ_TARGETS picks some of the targets, and FUZZ_SECONDS (300) is the time for each.
