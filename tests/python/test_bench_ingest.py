@@ -5,7 +5,9 @@ import io
 import json
 import shutil
 import tarfile
+import tempfile
 import textwrap
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -223,6 +225,7 @@ def test_cpu_only_nodes_feed_the_training_nodes(cli, tmp_path):
     assert [run["samples"] for run in runs] == [600] * 4
     # The autoscaling cluster starts with none.
     assert all(run["metrics"]["cpu_nodes"] >= 1 for run in runs)
+    assert not Path(tempfile.gettempdir(), "ray/ray_current_cluster").exists()
 
 
 @pytest.mark.slow

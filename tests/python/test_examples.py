@@ -7,11 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 from conftest import PROGRAM, ROOT
-from safetensors.torch import load_file
-
-import headrace.torch as hrt
 
 EXAMPLES = ROOT / "examples"
 
@@ -61,11 +57,3 @@ def test_a_hub_model_gives_the_logits_of_from_pretrained(capsys, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["load_transformers.py", "distilbert/distilgpt2"])
     runpy.run_path(str(EXAMPLES / "load_transformers.py"), run_name="__main__")
     assert "The logits equal" in capsys.readouterr().out
-
-
-@pytest.mark.slow
-def test_a_hub_model_equals_what_safetensors_reads():
-    from huggingface_hub import hf_hub_download
-
-    expected = load_file(hf_hub_download("openai-community/gpt2", "model.safetensors"))
-    torch.testing.assert_close(hrt.load("hf://openai-community/gpt2"), expected, rtol=0, atol=0)

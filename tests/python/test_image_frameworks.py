@@ -156,8 +156,7 @@ def test_the_example_runs_under_torchrun_on_a_bucket(colours, serve, monkeypatch
     launch += " --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
     options = "s3://bucket --validate s3://bucket --size 28 --batch-size 2 --epochs 4"
     command = [sys.executable, *launch.split(), EXAMPLE, *options.split()]
-    lines = subprocess.run(
-        command, stdout=subprocess.PIPE, text=True, check=True
-    ).stdout.splitlines()
-    assert len(lines) == 4
-    assert "accuracy 100%" in lines[-1]
+    output = subprocess.check_output(command, text=True)
+    epochs = [line for line in output.splitlines() if line.startswith("epoch")]
+    assert len(epochs) == 4
+    assert "accuracy 100%" in epochs[-1]

@@ -62,6 +62,7 @@ def autoscaler_config(setup: Setup, port: int, cpu_node: dict[str, int]) -> str:
 
 def start_nodes(setup: Setup) -> Any:
     """A training node with mock GPUs, and CPU-only nodes that are there or come on demand."""
+    from ray._common.utils import get_default_ray_temp_dir
     from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
     from ray.cluster_utils import Cluster
 
@@ -70,6 +71,10 @@ def start_nodes(setup: Setup) -> Any:
     node: dict[str, Any] = {"object_store_memory": OBJECT_STORE_BYTES}
     head = node | {"num_cpus": 0, "num_gpus": setup.world_size, "include_dashboard": False}
     head["_system_config"] = SETTINGS
+    # The cluster leaves its address under RAY_TMPDIR, where the user's next `ray.init` would look.
+    head["temp_dir"] = get_default_ray_temp_dir()
+    os.environ["RAY_TMPDIR"] = setup.workdir
+    Path(get_default_ray_temp_dir()).mkdir(exist_ok=True)
     if setup.params["nodes"] == "autoscaling":
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
