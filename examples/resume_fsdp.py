@@ -104,6 +104,7 @@ def main() -> None:
             say(f"step {step + 1}: loss {train_step(model, optimizer, step):.3f}")
         save(arguments.url, model, optimizer, arguments.steps)
         say(f"saved step {arguments.steps}, fingerprint {fingerprint(model, optimizer)}")
+    dist.barrier()  # Gloo aborts if Python exits while it still holds a reduced tensor.
     dist.destroy_process_group()
 
 

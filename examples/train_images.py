@@ -94,6 +94,7 @@ def main(arguments: list[str] | None = None) -> None:
         if first_rank:
             print(f"{report}, bottleneck: {loader.stats()['bottleneck']}", flush=True)
     if group is not None:
+        dist.barrier()  # Gloo aborts if Python exits while it still holds a reduced tensor.
         dist.destroy_process_group()
 
 
