@@ -205,6 +205,14 @@ TEST(Server, NamesWhatIsWrongWithItsOptions) {
                "PEM");
 }
 
+TEST(RequestReader, TakesAnEmptyChunkedBodyByteByByte) {
+  const std::string text = "PUT /b/k HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n";
+  RequestReader reader([](const Request&) {}, [](std::string_view) { FAIL(); });
+  for (size_t at = 0; at < text.size(); ++at) {
+    ASSERT_EQ(reader.feed(text.substr(at, 1)), at + 1 == text.size());
+  }
+}
+
 TEST(RequestReader, UnwrapsNestedChunksInAnyPortions) {
   const std::string inner =
       "3;chunk-signature=0\r\nabc\r\n2\r\n\r\n\r\n0\r\nx-amz-checksum:0\r\n\r\n";

@@ -14,6 +14,7 @@ namespace beast = boost::beast;
 
 /// Of a request's head, and of any other line.
 constexpr size_t kMaxHeadBytes = 64 * kKiB;
+constexpr std::string_view kLastChunk = "0\r\n\r\n";
 
 std::string_view view(beast::string_view text) { return {text.data(), text.size()}; }
 
@@ -132,6 +133,8 @@ RequestReader::~RequestReader() = default;
 bool RequestReader::feed(std::string_view bytes) {
   if (!unread_.empty()) bytes = unread_ += bytes;
   while (!bytes.empty() && !parser_->is_done()) {
+    // Beast asserts when it is shown the start of a last chunk twice.
+    if (parser_->is_header_done() && parser_->chunked() && bytes.size() < kLastChunk.size()) break;
     beast::error_code code;
     bytes.remove_prefix(parser_->put(boost::asio::buffer(bytes.data(), bytes.size()), code));
     if (code == beast::http::error::need_more && bytes.size() <= kMaxHeadBytes) break;
