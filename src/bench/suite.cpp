@@ -156,7 +156,10 @@ void set_everywhere(Suite& suite, std::string_view key, std::string_view text) {
   if (!used) suite.cases.front().set(key, text);  // Throws, with a suggestion.
 }
 
-std::vector<Case> expand(const Suite& suite, const std::string& glob) {
+std::vector<Case> expand(const Suite& suite, const std::vector<std::string>& globs) {
+  const auto matches = [](const std::string& glob, const std::string& name) {
+    return fnmatch(glob.c_str(), name.c_str(), FNM_CASEFOLD) == 0 || name.starts_with(glob + '/');
+  };
   std::vector<Case> cases;
   std::map<std::string, int> uses;
   std::vector<std::string> names;
@@ -165,18 +168,18 @@ std::vector<Case> expand(const Suite& suite, const std::string& glob) {
     for (Case& point : draft.origin.empty() ? body() : with_context(draft.origin, body)) {
       if (const int use = ++uses[point.name]; use > 1) point.name += fmt::format("#{}", use);
       names.push_back(point.name);
-      if (glob.empty() || fnmatch(glob.c_str(), point.name.c_str(), FNM_CASEFOLD) == 0 ||
-          point.name.starts_with(glob + '/')) {
-        cases.push_back(std::move(point));
-      }
+      const auto picks = [&](const std::string& glob) { return matches(glob, point.name); };
+      if (globs.empty() || std::ranges::any_of(globs, picks)) cases.push_back(std::move(point));
     }
     if (names.size() > kMaxCases) {
       fail(ErrorKind::kUsage, "{} has more than {} cases; split it", suite.name, kMaxCases);
     }
   }
-  if (cases.empty()) {
-    fail(ErrorKind::kUsage, "no case of {} matches '{}'; {}", suite.name, glob,
-         suggestion(glob, names));
+  for (const std::string& glob : globs) {
+    if (std::ranges::none_of(names, [&](const std::string& name) { return matches(glob, name); })) {
+      fail(ErrorKind::kUsage, "no case of {} matches '{}'; {}", suite.name, glob,
+           suggestion(glob, names));
+    }
   }
   return cases;
 }

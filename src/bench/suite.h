@@ -89,8 +89,8 @@ const std::map<std::string, std::string>& shipped_suites();
 /// Sets a key in every case whose workload has it. Throws kUsage if none does.
 void set_everywhere(Suite& suite, std::string_view key, std::string_view text);
 
-/// Checks every value and expands the sweeps. Cases get distinct names. With a `glob`, only those
-/// whose names match are returned, and there must be one.
-std::vector<Case> expand(const Suite& suite, const std::string& glob = "");
+/// Checks every value and expands the sweeps. Cases get distinct names. With `globs`, only those
+/// whose names match one are returned, and each must match a case.
+std::vector<Case> expand(const Suite& suite, const std::vector<std::string>& globs = {});
 
 }  // namespace headrace::bench

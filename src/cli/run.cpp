@@ -7,7 +7,7 @@ namespace headrace::cli {
 void add_run(Command& program) {
   struct Arguments {
     std::string suite;
-    std::string only;
+    std::vector<std::string> only;
     StorageOptions settings;
     StorageOptions source_options;
     StorageOptions store_options;
@@ -20,7 +20,8 @@ void add_run(Command& program) {
   Command command = program.subcommand("run", "Run the cases of a suite",
                                        "headrace run weights --only 'gpt2*' --set repeats=10");
   command.required("SUITE", "A YAML file, or one of " + join(shipped, ", "), arguments->suite);
-  command.option("--only", "GLOB", "Run the cases whose names match", arguments->only);
+  command.option("--only", "GLOB", "Run the cases whose names match; may be repeated",
+                 [&only = arguments->only](const std::string& glob) { only.push_back(glob); });
   command.option(
       "--store", "URL", "Stage the sources on builtin, builtin-gcs, local or a bucket URL",
       [&settings = arguments->settings](const std::string& url) { settings["store"] = url; });

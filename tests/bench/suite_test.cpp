@@ -7,8 +7,8 @@
 namespace headrace::bench {
 namespace {
 
-std::vector<Case> cases_of(const std::string& yaml, const std::string& glob = "") {
-  return expand(parse_suite(yaml, "suite.yaml"), glob);
+std::vector<Case> cases_of(const std::string& yaml, const std::vector<std::string>& globs = {}) {
+  return expand(parse_suite(yaml, "suite.yaml"), globs);
 }
 
 std::vector<std::string> names_of(const std::vector<Case>& cases) {
@@ -40,9 +40,10 @@ TEST(Suite, ListsSweepAndTopKeysAreDefaults) {
 }
 
 TEST(Suite, GlobsPickCases) {
-  EXPECT_EQ(cases_of(kSweep, "*TP-inner").size(), 2);
-  EXPECT_EQ(cases_of(kSweep, "llama3-8b").size(), 4);
-  EXPECT_FAILS(cases_of(kSweep, "gpt*"), kUsage, "no case of suite matches 'gpt*'");
+  EXPECT_EQ(cases_of(kSweep, {"*TP-inner"}).size(), 2);
+  EXPECT_EQ(cases_of(kSweep, {"llama3-8b"}).size(), 4);
+  EXPECT_EQ(cases_of(kSweep, {"*fsdp", "*tp-inner"}).size(), 4);
+  EXPECT_FAILS(cases_of(kSweep, {"llama3-8b", "gpt*"}), kUsage, "no case of suite matches 'gpt*'");
 }
 
 TEST(Suite, SpellingAndLineEndsDoNotMatter) {
