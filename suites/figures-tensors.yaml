@@ -7,6 +7,7 @@ cases:
   - name: weights
     workload: weights
     sharding: [fsdp, tp-inner]
+    repeats: 9
     loaders: [headrace, headrace-torch, ceiling, download, streamer]
   - {name: replicated, workload: weights, sharding: replicated}
   - {name: one-rank, workload: weights, ranks: 1, profile: [loopback, s3], repeats: 11}
