@@ -11,4 +11,4 @@ cases:
   - {name: urls-gcs, profile: s3, store: builtin-gcs, loaders: [headrace]}
   - {name: stalls, profile: s3, faults: "stall=1%:5s", loaders: [headrace]}
   - {name: ray-urls, profile: s3, trainer: ray, loaders: [headrace-ray, headrace-torch, ray-data]}
-  - {name: ray, profile: s3, trainer: ray, format: [jpeg, parquet], loaders: [headrace-ray]}
+  - {name: ray, profile: s3, trainer: ray, format: [s3_url, jpeg, parquet], loaders: [headrace-ray], repeats: 5}
