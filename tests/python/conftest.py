@@ -1,6 +1,7 @@
 """Fixtures shared by the Python tests."""
 
 import os
+import signal
 import socket
 import subprocess
 import time
@@ -32,6 +33,12 @@ def isolated_environment(tmp_path_factory):
         patch.setenv("HEADRACE_CACHE", str(home / "cache"))
         patch.setenv("PYTHONPATH", str(ROOT / "python"))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible():
+    """A shell's background job ignores SIGINT, and so would every process that a test starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -250,14 +250,11 @@ def test_ctrl_c_ends_a_load_and_other_threads_run_meanwhile(serve):
         time.sleep(0.3)
         os.kill(os.getpid(), signal.SIGINT)
 
-    # A shell leaves the signal ignored in a background job.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
             threading.Thread(target=interrupt).start()
             hrt.load(checkpoint, dtype=torch.float64)
     finally:
-        signal.signal(signal.SIGINT, previous)
         server.process.send_signal(signal.SIGCONT)
     assert_same(hrt.load(checkpoint), weights())
 
