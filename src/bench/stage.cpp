@@ -190,6 +190,11 @@ Location Stage::open(const std::string& url) const {
 
 StorageOptions Stage::listener_options(int listener) const {
   StorageOptions options{{"endpoint_url", builtin_->endpoint(listener)}};
+  // The user's address and credentials are for another store; the client's behaviour is not.
+  for (const auto& option : point_.store_options) {
+    const std::string name = lowercase(trim(option.first));
+    if (name == "hedge" || name == "timeout") options.insert(option);
+  }
   if (uses_tls(point_)) options["ca_bundle"] = work_.path() + "/certificate.pem";
   if (scheme() == "gs://") {
     options["anonymous"] = "true";

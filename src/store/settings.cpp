@@ -28,7 +28,7 @@ constexpr std::array<std::pair<const char*, std::string StoreSettings::*>, 10> k
 }};
 
 void set_option(StoreSettings& settings, const std::string& name, std::string_view value) {
-  std::vector<std::string> known{"anonymous", "timeout"};
+  std::vector<std::string> known{"anonymous", "hedge", "timeout"};
   for (const auto& [candidate, field] : kTextOptions) {
     known.emplace_back(candidate);
     if (name != candidate) continue;
@@ -37,6 +37,8 @@ void set_option(StoreSettings& settings, const std::string& name, std::string_vi
   }
   if (name == "anonymous") {
     settings.anonymous = parse_bool(value);
+  } else if (name == "hedge") {
+    settings.hedge = parse_bool(value);
   } else if (name == "timeout") {
     settings.timeout_seconds = parse_seconds(value);
     if (settings.timeout_seconds <= 0) fail(ErrorKind::kUsage, "must be more than 0, such as 30s");

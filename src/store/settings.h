@@ -22,6 +22,7 @@ struct StoreSettings {
   /// Empty, "true", or the Google Cloud project that pays.
   std::string requester_pays;
   bool anonymous = false;
+  bool hedge = true;
   double timeout_seconds = 60;
 };
 

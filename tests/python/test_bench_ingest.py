@@ -52,6 +52,8 @@ def test_every_format_verifies_and_reports_its_metrics(bench):
         2,
         "--consumer",
         "sleep",
+        "--store-option",
+        "hedge=false",
     )
     assert len(cases) == 4
     for arms in cases:

@@ -40,7 +40,7 @@ def test_every_format_on_every_store(serve, kind, scheme):
     store = serve()
     WRITERS[kind](store.bucket / "train", 14)
     root = f"file://{store.bucket}" if scheme == "file" else f"{scheme}://bucket"
-    options = {"storage_options": store.storage_options}
+    options = {"storage_options": store.storage_options | {"hedge": "false"}}
     dataset = hr.list_images(f"{root}/train", **options)
     assert dataset.labels.tolist() == [label_of(i, 14) for i in range(14)]
     assert dataset.classes == (["0", "1", "2"] if kind == "tar" else CLASSES)

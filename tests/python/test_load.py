@@ -48,7 +48,7 @@ def test_every_format_loads_from_a_bucket_that_misbehaves(serve, format):
 def test_stats_count_what_the_server_counts(serve):
     server, stats = serve(), hrt.LoadStats()
     url = f"s3://bucket/{write(weights() | {'step': 1}, server.bucket, 'dcp').name}"
-    hrt.load(url, stats=stats, storage_options=server.storage_options)
+    hrt.load(url, stats=stats, storage_options=server.storage_options | {"hedge": "false"})
     assert stats.bytes_read == pytest.approx(server.meter()["bytes_sent"], rel=0.001)
     assert stats.num_reads == server.meter()["requests"]
 

@@ -5,7 +5,8 @@ import json
 
 def run_arms(cli, out, *args):
     common = ["--ranks", 2, "--repeats", 2, "--out", out, "--trace", out / "trace.json"]
-    cli("bench", "weights", *args, *common)
+    unhedged = ["--store-option", "hedge=false", "--source-option", "hedge=false"]
+    cli("bench", "weights", *args, *common, *unhedged)
     [case] = json.loads((out / "result.json").read_text())["cases"]
     return {arm["loader"]: arm for arm in case["arms"]}
 

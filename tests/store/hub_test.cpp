@@ -11,7 +11,7 @@ using testing::ElementsAre;
 using testing::Field;
 
 Location open_on(const MockServer& server, const std::string& url) {
-  return open_location(url, options_for(server.url()));
+  return open_location(url, options_for(server));
 }
 
 TEST(Hub, UrlsNameKindRevisionAndPath) {

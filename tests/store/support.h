@@ -45,9 +45,15 @@ inline StorageOptions options_for(const std::string& endpoint, StorageOptions mo
   return more;
 }
 
+/// Scripts count on each request coming once, however long a busy machine takes to answer it.
+inline StorageOptions options_for(const MockServer& server, StorageOptions more = {}) {
+  more.emplace("hedge", "false");
+  return options_for(server.url(), std::move(more));
+}
+
 inline Location file_on(const MockServer& server, const std::string& scheme = "s3",
                         StorageOptions more = {}) {
-  return open_location(scheme + "://bucket/key", options_for(server.url(), std::move(more)));
+  return open_location(scheme + "://bucket/key", options_for(server, std::move(more)));
 }
 
 }  // namespace headrace::test

@@ -12,6 +12,8 @@
 namespace headrace::test {
 namespace {
 
+using testing::Contains;
+using testing::Field;
 using testing::HasSubstr;
 using testing::Not;
 
@@ -31,7 +33,7 @@ TEST(Transport, PassingFailuresAreRetriedAndCounted) {
   IoCounters counters;
   EXPECT_EQ(read_all(file_on(server), {{}, &counters}), kObject);
   EXPECT_EQ(counters.requests, server.requests().size());
-  EXPECT_EQ(counters.retries + counters.hedges, counters.requests - 1);
+  EXPECT_EQ(counters.retries, counters.requests - 1);
   EXPECT_EQ(counters.bytes_read, kObject.size());
 }
 
@@ -41,8 +43,7 @@ TEST(Transport, EveryAttemptIsLoggedForTheTimeline) {
   });
   client_request_log().start();
   read_all(file_on(server));
-  std::vector<RequestRecord> records = client_request_log().take();
-  std::erase_if(records, [](const RequestRecord& record) { return record.status == 0; });
+  const std::vector<RequestRecord> records = client_request_log().take();
   ASSERT_EQ(records.size(), 2);
   EXPECT_EQ(records[0].status, 500);
   EXPECT_EQ(records[1].status, 200);
@@ -71,7 +72,8 @@ TEST(Transport, ACutBodyWithoutAVersionIsNotResumed) {
   const MockServer server([](const MockRequest& request) {
     return without_tail(reply_with_range(request, kObject, {}), 1);
   });
-  EXPECT_FAILS(read_all(open_location(server.url() + "/a")), kUnavailable, "cut short");
+  EXPECT_FAILS(read_all(open_location(server.url() + "/a", options_for(server))), kUnavailable,
+               "cut short");
 }
 
 TEST(Transport, AnIgnoredOrWrongRangeStillGivesTheRightBytes) {
@@ -99,11 +101,22 @@ TEST(Transport, AStallIsHedgedBeforeOrWithinTheBody) {
     const std::string whole = reply_with_range(request, kObject);
     return request.index == 3 ? without_tail(whole, 400) + kHang : whole;
   });
-  const Location file = file_on(server);
+  const Location file = file_on(server, "s3", {{"hedge", "true"}});
   IoCounters counters;
   for (int i = 0; i < 3; ++i) EXPECT_EQ(read_all(file, {{}, &counters}), kObject);
   EXPECT_GE(counters.hedges, 2);
   EXPECT_EQ(counters.retries, 0);
+}
+
+TEST(Transport, WithoutHedgingAStallWaitsForItsRetry) {
+  const MockServer server([](const MockRequest& request) {
+    return request.index == 1 ? kHang : reply_with_range(request, kObject);
+  });
+  const Location file = file_on(server, "s3", {{"hedge", "false"}, {"timeout", "4s"}});
+  IoCounters counters;
+  for (int i = 0; i < 2; ++i) EXPECT_EQ(read_all(file, {{}, &counters}), kObject);
+  EXPECT_EQ(counters.hedges, 0);
+  EXPECT_GE(counters.retries, 1);
 }
 
 TEST(Transport, ASilentOrThrottlingServerMeetsTheDeadline) {
@@ -150,7 +163,7 @@ TEST(Transport, AStopEndsReadsAndUploadsThatHang) {
       EXPECT_FAILS(write_bytes(*file.store, file.key, bytes_of(random_bytes(9 * kMiB)), {},
                                {stop.get_token()}),
                    kCancelled, "");
-      EXPECT_EQ(server.requests().back().method, "DELETE");
+      EXPECT_THAT(server.requests(), Contains(Field(&MockRequest::method, "DELETE")));
     } else {
       EXPECT_FAILS(read_all(file, {stop.get_token()}), kCancelled, "");
     }

@@ -204,7 +204,7 @@ void Call::watch(Attempt& attempt, double now) {
   }
   // A hedge that is stuck too is replaced in its turn.
   const Attempt& newest = hedge_.transfer ? hedge_ : first_;
-  if (&attempt != &newest || !may_hedge()) return;
+  if (&attempt != &newest || !service_.settings().hedge || !may_hedge()) return;
   const double waited = attempt.wait_seconds / (hedge_.transfer ? 2 : 1) /
                         (transfer.request().body.empty() ? 1 : kUploadPatience);
   if (traffic_.take_hedge(attempt.wait(), waited, attempt.wait_began_at, now) && send(hedge_) &&

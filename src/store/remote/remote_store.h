@@ -13,7 +13,7 @@ namespace headrace::remote {
 class RemoteStore : public Store, public Service {
  public:
   explicit RemoteStore(const StoreSettings& settings)
-      : Service({find_network(settings), settings.timeout_seconds}) {}
+      : Service({find_network(settings), settings.timeout_seconds, settings.hedge}) {}
 
   std::string url(std::string_view key) const override = 0;
 

@@ -35,6 +35,8 @@ struct ConnectionSettings {
   http::Network network;
   /// A request fails after this long without progress.
   double timeout_seconds = 60;
+  /// Whether a slow request may be sent a second time.
+  bool hedge = true;
 };
 
 /// What a request was authorized with, such as one set of credentials.
