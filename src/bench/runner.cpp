@@ -17,7 +17,10 @@ class RunningArm {
   RunningArm(const Arm& arm, ArmResult& result, Job& job, Stage& stage)
       : arm_(arm), result_(result), job_(job), stage_(stage) {}
 
+  /// Replaces the workers, unless the arm has ended.
   void start(const Case& point, const std::stop_token& stop) {
+    if (result_.status != ArmStatus::kOk) return;
+    workers_.reset();
     contain_failure([&] {
       const auto setup = [&](int rank) { return job_.worker_setup(arm_, rank); };
       workers_ = std::make_unique<Workers>(point, arm_, stage_, setup, stop);
@@ -95,6 +98,12 @@ CaseResult empty_result(const Case& point) {
   return result;
 }
 
+uint64_t count_runs(const Case& point) {
+  const auto repeats = point.params.integer("repeats");
+  const auto warm_ups = (repeats - 1) / point.params.integer("runs_per_worker") + 1;
+  return point.arms.size() * (repeats + warm_ups);
+}
+
 CaseResult run_case(const Case& point, Job& job, Progress& progress, const std::stop_token& stop) {
   CaseResult result = empty_result(point);
   const std::string hosts = point.cluster ? point.cluster->prepare_for(point) : "";
@@ -106,21 +115,30 @@ CaseResult run_case(const Case& point, Job& job, Progress& progress, const std::
 
   const size_t count = point.arms.size();
   const auto repeats = static_cast<size_t>(point.params.integer("repeats"));
-  progress.begin("Measuring " + point.name, count * (repeats + 1));
+  const auto runs_per_worker = static_cast<size_t>(point.params.integer("runs_per_worker"));
+  progress.begin("Measuring " + point.name, count_runs(point));
   std::vector<RunningArm> arms;
-  for (size_t i = 0; i < count; ++i) {
-    progress.detail("starting " + point.arms[i].name);
-    arms.emplace_back(point.arms[i], result.arms[i], job, stage).start(point, stop);
-  }
-  for (size_t round = 0; round <= repeats; ++round) {
+  arms.reserve(count);
+  for (size_t i = 0; i < count; ++i) arms.emplace_back(point.arms[i], result.arms[i], job, stage);
+  const auto run_round = [&](size_t round, bool timed) {
+    const std::string step = timed ? fmt::format("run {} of {}", round + 1, repeats) : "warm-up";
     for (size_t turn = 0; turn < count; ++turn) {
-      const size_t i = arm_of_turn(round == 0 ? 0 : round - 1, turn, count);
-      progress.detail(round == 0
-                          ? point.arms[i].name + ", warm-up"
-                          : fmt::format("{}, run {} of {}", point.arms[i].name, round, repeats));
-      arms[i].run_once(round > 0, round == repeats);
+      const size_t i = arm_of_turn(round, turn, count);
+      progress.detail(point.arms[i].name + ", " + step);
+      arms[i].run_once(timed, timed && round + 1 == repeats);
       progress.advance(1);
     }
+  };
+  for (size_t round = 0; round < repeats; ++round) {
+    // A process can be lucky or unlucky for life, which no number of its own runs averages out.
+    if (round % runs_per_worker == 0) {
+      for (size_t i = 0; i < count; ++i) {
+        progress.detail("starting " + point.arms[i].name);
+        arms[i].start(point, stop);
+      }
+      run_round(round, false);
+    }
+    run_round(round, true);
   }
   return result;
 }

@@ -9,8 +9,11 @@
 
 namespace headrace::bench {
 
-/// Runs one case: stages it, warms each arm up once, then interleaves the arms' timed runs and
-/// verifies every one. A worker's failure ends its arm only.
+/// The runs of all the case's arms, with their warm-ups.
+uint64_t count_runs(const Case& point);
+
+/// Runs one case: stages it, then interleaves the arms' timed runs and verifies every one. Each set
+/// of workers warms up once. A worker's failure ends its arm only.
 CaseResult run_case(const Case& point, Job& job, Progress& progress, const std::stop_token& stop);
 
 /// Which arm runs when. Over the rounds, each takes every place and follows every other equally

@@ -48,7 +48,7 @@ std::string shortage_of(const Case& point, const Estimate& estimate) {
 }
 
 std::string traffic_line(const Case& point, const Estimate& estimate) {
-  const uint64_t runs = point.arms.size() * (point.params.integer("repeats") + 1);
+  const uint64_t runs = count_runs(point);
   const uint64_t reads = estimate.setup_reads + runs * estimate.run_reads;
   const uint64_t writes = estimate.setup_writes + runs * estimate.run_writes;
   const Placement placement = placement_of(point);

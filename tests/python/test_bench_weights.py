@@ -85,6 +85,19 @@ def test_python_arms_and_the_examples_verify(bench):
     assert unknown["ranks"][0]["bytes_read"] is None
 
 
+def test_workers_are_replaced_and_each_warms_up(cli, tmp_path):
+    starts = tmp_path / "starts"
+    worker = [sys.executable, f"{ROOT}/examples/my_worker.py"]
+    arm = {"command": ["sh", "-c", 'echo $$ >> "$0"; exec "$@"', str(starts), *worker]}
+    args = ["--ranks", 1, "--store", "local", "--loaders", "ceiling", "--arm", json.dumps(arm)]
+    args += ["--repeats", 3, "--runs-per-worker", 2, "--out", tmp_path / "out"]
+    assert "10 runs" in cli("bench", "weights", "model:tiny", *args, "--dry-run").stdout
+    cli("bench", "weights", "model:tiny", *args)
+    [case] = json.loads((tmp_path / "out" / "result.json").read_text())["cases"]
+    assert [len(arm["runs"]) for arm in case["arms"]] == [3, 3]
+    assert len(set(starts.read_text().split())) == 2
+
+
 def test_digests_are_those_of_the_reference_reader(bench, tiny, tmp_path):
     bench("--ranks-per-host", 1, "--capture-digests", tmp_path / "digests", source=tiny)
     captured = json.loads((tmp_path / "digests" / "host-1.json").read_text())["sha256"]

@@ -65,8 +65,9 @@ void match_case(const CaseResult& a, const CaseResult& b, const ComparisonOption
     matching.warnings.push_back(
         fmt::format("{}: the fixtures differ ({} against {}).", a.name, a.fixture, b.fixture));
   }
-  const auto settings = differences(a.params.values, b.params.values, {"repeats", "timeout"},
-                                    [](const ParamValue& value) { return format_value(value); });
+  const auto settings =
+      differences(a.params.values, b.params.values, {"repeats", "runs_per_worker", "timeout"},
+                  [](const ParamValue& value) { return format_value(value); });
   if (!settings.empty()) {
     matching.warnings.push_back(
         fmt::format("{}: the settings differ ({}).", a.name, join(settings, "; ")));
