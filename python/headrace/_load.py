@@ -95,7 +95,7 @@ def host_identity() -> str:
     return f"{socket.gethostname()} {boot} {os.stat('/proc/self/ns/net').st_ino} {os.geteuid()}"
 
 
-def number_hosts(identities: Sequence[str], ranks_per_host: int | None = None) -> list[int]:
+def number_hosts(identities: Sequence[Hashable], ranks_per_host: int | None = None) -> list[int]:
     """Each rank's host. `ranks_per_host` cuts one machine into several."""
     if ranks_per_host is not None and ranks_per_host < 1:
         raise UsageError(f"ranks_per_host is {ranks_per_host}, but must be positive")

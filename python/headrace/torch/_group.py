@@ -1,7 +1,8 @@
 """Loading together with the ranks of a process group."""
 
+import hashlib
 import secrets
-from typing import Any
+import struct
 
 import numpy as np
 import torch
@@ -10,9 +11,18 @@ import torch.distributed as dist
 from headrace._errors import UnavailableError, UsageError
 from headrace._load import Company, host_groups, host_identity, number_hosts
 
+# A rank's host, its `ranks_per_host` and a secret. One size for all saves a collective.
+_CARD = struct.Struct("32s32s16s")
+
 
 def _tensor_over(memory: memoryview) -> torch.Tensor:
     return torch.from_numpy(np.frombuffer(memory, np.uint8))
+
+
+def _device_type(group: dist.ProcessGroup) -> str:
+    """Where the group's collectives take their tensors."""
+    backends = dist.get_backend_config(group)
+    return "cpu" if "cpu:" in backends else backends.partition(":")[0]
 
 
 class GroupCluster:
@@ -23,7 +33,7 @@ class GroupCluster:
         self.hosts = hosts
         self._group = group
         # The load's own thread has no current device.
-        on_cpu = "cpu:" in dist.get_backend_config(group)
+        on_cpu = _device_type(group) == "cpu"
         self._gpu = -1 if on_cpu else torch.cuda.current_device()
         self._device = torch.device("cpu") if on_cpu else torch.device("cuda", self._gpu)
 
@@ -67,15 +77,16 @@ def meet(group: dist.ProcessGroup | None, ranks_per_host: int | None) -> Company
     check_group(group)
     if group is None or group.size() == 1:
         return Company()
-    cards: list[Any] = [None] * group.size()
+    host = hashlib.sha256(host_identity().encode()).digest()
+    card = bytearray(_CARD.pack(host, str(ranks_per_host).encode(), secrets.token_bytes(16)))
+    mine = _tensor_over(memoryview(card)).to(_device_type(group))
+    cards = mine.new_empty(group.size(), _CARD.size)
     try:
-        dist.all_gather_object(
-            cards, (host_identity(), ranks_per_host, secrets.token_hex(16)), group
-        )
+        dist.all_gather(list(cards), mine, group)
     except RuntimeError as error:
         raise UnavailableError(f"not all ranks of the group joined the load: {error}") from error
-    identities, splits, tokens = zip(*cards, strict=True)
+    identities, splits, tokens = zip(*_CARD.iter_unpack(cards.cpu().numpy().tobytes()), strict=True)
     if len(set(splits)) > 1:
         raise UsageError("the ranks were given different ranks_per_host; give all the same")
     hosts = number_hosts(identities, ranks_per_host)
-    return Company(host_groups(hosts, tokens[0])[group.rank()], cluster_of(group, hosts))
+    return Company(host_groups(hosts, tokens[0].hex())[group.rank()], cluster_of(group, hosts))

@@ -48,8 +48,7 @@ def allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> 
     if device.type != "cpu" or size < _HUGE_PAGE:
         return torch.empty(shape, dtype=dtype, device=device)
     storage = torch.from_numpy(_core.allocate(size)).untyped_storage()
-    strides = torch.empty(shape, device="meta").stride()
-    return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, shape, strides)
+    return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, shape)
 
 
 def _problem_with(tensor: torch.Tensor) -> str | None:
