@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "bench/json.h"
+#include "store/distance.h"
 #include "store/operations.h"
 
 namespace headrace::bench {
@@ -20,8 +21,8 @@ struct Pace {
   size_t in_flight = 0;  ///< For the host.
 };
 
-/// Few connections keep a near store's data in the CPU's cache; a far one needs many.
-constexpr Pace kNearPace{16 * kMiB, 16};
+constexpr uint64_t kNearReadSize = 16 * kMiB;
+constexpr int kLocalReadsInFlight = 16;
 constexpr Pace kFarPace{8 * kMiB, 128};
 constexpr size_t kFarSmallReadsInFlight = 512;
 constexpr double kNearSeconds = 0.005;
@@ -99,7 +100,9 @@ class CeilingWorker : public NativeWorker {
         preallocated_(setup.message.at("preallocated")) {
     const Json& reads = setup.message.at("reads");
     const bool far = !reads.empty() && is_far(reads[0][0]);
-    const Pace pace = far ? kFarPace : kNearPace;
+    const size_t near =
+        store_->capabilities().remote ? near_server_requests() : kLocalReadsInFlight;
+    const Pace pace = far ? kFarPace : Pace{kNearReadSize, near};
     for (const Json& read : reads) add_pieces(read[0], read[1], read[2], pace.read_size);
     const bool small_reads = expected_ < pieces_.size() * kMiB;
     lanes_ = std::max<size_t>(

@@ -8,4 +8,8 @@ namespace headrace {
 /// network can.
 bool is_near(const Store& store);
 
+/// How many requests a host keeps in flight to a near server. More would only push each other's
+/// bytes out of the cores' caches.
+int near_server_requests();
+
 }  // namespace headrace

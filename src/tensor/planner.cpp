@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "store/distance.h"
 
 namespace headrace {
 namespace {
@@ -14,6 +15,7 @@ constexpr uint64_t kRemoteRequestCost = 512 * kKiB;
 constexpr uint64_t kLocalRequestCost = 16 * kKiB;
 /// A smaller piece is cheaper to get from the rank that reads its neighbour than from the store.
 constexpr uint64_t kSmallPiece = 128 * kKiB;
+constexpr int kLocalRequestsInFlight = 16;
 constexpr int kFarRequestsInFlight = 128;
 constexpr uint64_t kMinDefaultRead = kMiB;
 constexpr uint64_t kMaxDefaultRead = 16 * kMiB;
@@ -116,7 +118,8 @@ void check_options(const LoadOptions& options) {
 ReadPolicy::ReadPolicy(const LoadOptions& options, const LoadShape& shape)
     : options(options), shape(shape) {
   check_options(options);
-  const int near = std::max(16 / shape.host_ranks, 2);
+  const int near_for_host = shape.store.remote ? near_server_requests() : kLocalRequestsInFlight;
+  const int near = std::max(near_for_host / shape.host_ranks, 2);
   const int far = std::clamp(256 / shape.host_ranks, 32, kFarRequestsInFlight);
   near_requests_in_flight = options.requests_in_flight.value_or(near);
   requests_in_flight = options.requests_in_flight.value_or(shape.store.remote ? far : near);

@@ -50,7 +50,7 @@ struct ReadPolicy {
   LoadOptions options;
   LoadShape shape;
   int requests_in_flight = 0;  ///< For each rank.
-  /// The same while the store is near, where more only push each other's bytes out of the cache.
+  /// The same while the store is near. It may differ between ranks, so no plan depends on it.
   int near_requests_in_flight = 0;
   uint64_t max_read = 0;
   uint64_t ring_bytes = 0;   ///< Each rank's part of its host's shared memory.
