@@ -100,7 +100,8 @@ $(VENV)/peers: $(VENV)/installed requirements-peers.txt
 IMAGES ?= images:6000
 bench: dev $(VENV)/peers
 	$(VENV)/bin/headrace run figures-tensors
-	scripts/with-minio $(VENV)/bin/headrace run figures-tensors --only 'weights/*' --store s3://bench/
+	scripts/with-minio $(VENV)/bin/headrace run figures-tensors --only 'weights/*' --store s3://bench/ \
+		--set repeats=5
 	$(VENV)/bin/headrace run figures-images --set source=$(IMAGES)
 
 check-all: dev $(VENV)/peers test-tsan fuzz

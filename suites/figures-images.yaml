@@ -11,4 +11,7 @@ cases:
   - {name: urls-gcs, profile: s3, store: builtin-gcs, loaders: [headrace]}
   - {name: stalls, profile: s3, faults: "stall=1%:5s", loaders: [headrace]}
   - {name: ray-urls, profile: s3, trainer: ray, loaders: [headrace-ray, headrace-torch, ray-data]}
-  - {name: ray, profile: s3, trainer: ray, format: [s3_url, jpeg, parquet], loaders: [headrace-ray], repeats: 5}
+  # Only the arms of one case take turns, so the formats do it here: each comes first, second and last.
+  - {name: ray-formats-1, profile: s3, trainer: ray, format: [s3_url, jpeg, parquet], loaders: [headrace-ray]}
+  - {name: ray-formats-2, profile: s3, trainer: ray, format: [jpeg, parquet, s3_url], loaders: [headrace-ray]}
+  - {name: ray-formats-3, profile: s3, trainer: ray, format: [parquet, s3_url, jpeg], loaders: [headrace-ray]}

@@ -7,10 +7,10 @@ cases:
   - name: weights
     workload: weights
     sharding: [fsdp, tp-inner]
-    repeats: 9
+    repeats: 20
     loaders: [headrace, headrace-torch, ceiling, download, streamer]
   - {name: replicated, workload: weights, sharding: replicated}
-  - {name: one-rank, workload: weights, ranks: 1, profile: [loopback, s3], repeats: 11}
+  - {name: one-rank, workload: weights, ranks: 1, profile: [loopback, s3], repeats: 20}
   - name: weights-s3
     workload: weights
     profile: s3
