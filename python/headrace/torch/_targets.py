@@ -48,7 +48,10 @@ def allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> 
     if device.type != "cpu" or size < _HUGE_PAGE:
         return torch.empty(shape, dtype=dtype, device=device)
     storage = torch.from_numpy(_core.allocate(size)).untyped_storage()
-    return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, shape)
+    tensor = torch.empty(0, dtype=dtype, device=device)
+    # Torch documents the strides as optional and contiguous by default; its stubs demand them.
+    tensor.set_(storage, 0, shape)  # type: ignore[call-overload]
+    return tensor
 
 
 def _problem_with(tensor: torch.Tensor) -> str | None:
