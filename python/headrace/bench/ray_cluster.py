@@ -8,12 +8,14 @@ from typing import Any
 
 import ray
 from ray._private import ray_constants
+from ray._raylet import GcsClient
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 
 import headrace
 
 CONNECT_SECONDS = 10
 PLACEMENT_SECONDS = 45
+LOOPBACK_HOSTS = ("127.0.0.1", "localhost", "::1", "[::1]")
 
 
 def address() -> str | None:
@@ -36,8 +38,15 @@ def check_reachable(cluster: str) -> None:
         ) from None
 
 
+def listens_only_on_loopback(cluster: str) -> bool:
+    if cluster.rpartition(":")[0] not in LOOPBACK_HOSTS:
+        return False
+    nodes = GcsClient(address=cluster).get_all_node_info(timeout=CONNECT_SECONDS)
+    return all(node.node_manager_address in LOOPBACK_HOSTS for node in nodes.values())
+
+
 def keep_on_loopback() -> None:
-    """Makes the Ray nodes that this process starts use 127.0.0.1 and report nothing."""
+    """Makes this process and the Ray nodes that it starts use 127.0.0.1 and report nothing."""
     os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
     ray_constants.ENABLE_RAY_CLUSTER = False  # Ray read the variable when it was imported.
 
@@ -51,6 +60,9 @@ def connect(reserved_cpus: int = 0, **local_settings: Any) -> None:
     settings: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     if cluster := address():
         check_reachable(cluster)
+        # Ray would swap 127.0.0.1 for the machine's network address, and retry that for minutes.
+        if listens_only_on_loopback(cluster):
+            keep_on_loopback()
     else:
         keep_on_loopback()
         cpus = reserved_cpus + len(os.sched_getaffinity(0))
