@@ -1,6 +1,7 @@
 // What is particular to S3 and GCS, and the settings that select a store.
 
 #include "base/file.h"
+#include "base/parallel.h"
 #include "mock_server.h"
 #include "store/s3/configuration.h"
 #include "store/s3/xml.h"
@@ -205,6 +206,22 @@ TEST(Gcs, AReadIsPinnedToItsGenerationAndAsksForTheStoredBytes) {
   EXPECT_EQ(request.target, "/download/storage/v1/b/bucket/o/a%2Fb?alt=media&ifGenerationMatch=17");
   EXPECT_EQ(request.header("accept-encoding"), "gzip");
   EXPECT_EQ(request.header("authorization"), "Bearer hush-token");
+}
+
+TEST(Gcs, APartThatLandsAfterItWasCancelledAndRemovedIsRemovedAgain) {
+  const MockServer server([](const MockRequest& request) {
+    return request.method == "DELETE" ? reply(404) : std::string(MockServer::kHang);
+  });
+  const std::string content(9 * kMiB, 'x');
+  auto writer = file_on(server, "gs").store->write("a", {.overwrite = false}, {});
+  writer->append(bytes_of(content), nullptr);
+  while (server.requests().empty()) sleep_for(0.005, {});
+  writer.reset();
+  const std::vector<MockRequest> requests = server.requests();
+  ASSERT_EQ(requests.size(), 3);
+  EXPECT_EQ(requests[2].method, "DELETE");
+  EXPECT_THAT(requests[2].target, testing::EndsWith("-0.headrace-part"));
+  EXPECT_EQ(requests[2].target, requests[1].target);
 }
 
 TEST(Gcs, TheEmulatorVariableNeedsNoSchemeOrCredentials) {

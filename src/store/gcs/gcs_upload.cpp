@@ -1,6 +1,8 @@
 #include "store/gcs/gcs_upload.h"
 
 #include <algorithm>
+#include <mutex>
+#include <set>
 
 #include "base/parallel.h"
 #include "base/random.h"
@@ -12,6 +14,8 @@ namespace {
 
 constexpr size_t kMaxComposeSources = 32;
 constexpr int kParallelRequests = 16;
+/// Fits into the time that a writer gets to clean up after Ctrl-C.
+constexpr double kLateLandingSeconds = 0.4;
 
 struct Target {
   remote::RemoteStore& store;
@@ -48,8 +52,15 @@ class CompositeUpload final : public remote::PartedUpload {
   explicit CompositeUpload(Target target) : target_(std::move(target)) {}
 
   remote::Exchange part(int /*number*/) override {
-    remote::Exchange exchange = target_.insert(add_temporary(), {{"uploadType", "media"}});
-    exchange.parse = expect_object;
+    const std::string name = add_temporary();
+    remote::Exchange exchange = target_.insert(name, {{"uploadType", "media"}});
+    exchange.parse = [this, name](const http::Reply& reply) {
+      expect_object(reply);
+      const std::lock_guard lock(mutex_);
+      unanswered_.erase(name);
+    };
+    const std::lock_guard lock(mutex_);
+    unanswered_.insert(name);
     return exchange;
   }
 
@@ -62,11 +73,19 @@ class CompositeUpload final : public remote::PartedUpload {
   }
 
   void clean_up(const IoContext& io) override {
-    parallel_for(temporaries_.size(), kParallelRequests,
-                 [&](size_t i) { target_.store.remove(temporaries_[i], io); });
+    remove(temporaries_, io);
+    if (unanswered_.empty()) return;
+    // A cancelled part whose bytes had all been sent may become an object after its removal.
+    sleep_for(kLateLandingSeconds, io.stop);
+    remove({unanswered_.begin(), unanswered_.end()}, io);
   }
 
  private:
+  void remove(const std::vector<std::string>& names, const IoContext& io) const {
+    parallel_for(names.size(), kParallelRequests,
+                 [&](size_t i) { target_.store.remove(names[i], io); });
+  }
+
   std::string add_temporary() {
     return temporaries_.emplace_back(
         fmt::format("{}.{}-{}{}", target_.key, token_, temporaries_.size(), kPartSuffix));
@@ -97,6 +116,8 @@ class CompositeUpload final : public remote::PartedUpload {
   const Target target_;
   const std::string token_ = random_token();
   std::vector<std::string> temporaries_;
+  std::mutex mutex_;  ///< Guards `unanswered_` while parts are in flight.
+  std::set<std::string> unanswered_;
 };
 
 class Upload final : public remote::UploadProtocol {
