@@ -47,3 +47,15 @@ def needs_extra(extra: str) -> Iterator[None]:
             f"pip install 'PATH/TO/headrace[{extra}]'",
             name=missing.name,
         ) from missing
+
+
+@contextlib.contextmanager
+def needs_internals(framework: str, version: str) -> Iterator[None]:
+    """Surrounds the use of a framework's private names, which any release may change."""
+    try:
+        yield
+    except (ImportError, AttributeError) as changed:
+        raise UsageError(
+            f"Headrace does not know {framework} {version}, which lacks a private name that it "
+            f"uses ({changed}); upgrade Headrace, or install an earlier {framework}"
+        ) from changed

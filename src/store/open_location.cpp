@@ -78,6 +78,8 @@ Location open_path(std::string_view path) {
 
 }  // namespace
 
+Location StoreSet::open(std::string_view url) const { return open_location(url, options_); }
+
 Location open_location(std::string_view url, const StorageOptions& options) {
   const size_t end = url.find("://");
   if (end == std::string_view::npos) return open_path(url);

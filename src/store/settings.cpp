@@ -14,7 +14,7 @@
 namespace headrace {
 namespace {
 
-constexpr std::array<std::pair<const char*, std::string StoreSettings::*>, 10> kTextOptions{{
+constexpr std::array<std::pair<const char*, std::string StoreSettings::*>, 14> kTextOptions{{
     {"endpoint_url", &StoreSettings::endpoint_url},
     {"region", &StoreSettings::region},
     {"addressing_style", &StoreSettings::addressing_style},
@@ -25,6 +25,10 @@ constexpr std::array<std::pair<const char*, std::string StoreSettings::*>, 10> k
     {"token", &StoreSettings::token},
     {"ca_bundle", &StoreSettings::ca_bundle},
     {"requester_pays", &StoreSettings::requester_pays},
+    {"server_side_encryption", &StoreSettings::server_side_encryption},
+    {"kms_key_id", &StoreSettings::kms_key_id},
+    {"acl", &StoreSettings::acl},
+    {"storage_class", &StoreSettings::storage_class},
 }};
 
 void set_option(StoreSettings& settings, const std::string& name, std::string_view value) {

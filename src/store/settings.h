@@ -21,6 +21,11 @@ struct StoreSettings {
   std::string ca_bundle;
   /// Empty, "true", or the Google Cloud project that pays.
   std::string requester_pays;
+  // What new objects are stored with.
+  std::string server_side_encryption;
+  std::string kms_key_id;
+  std::string acl;
+  std::string storage_class;
   bool anonymous = false;
   bool hedge = true;
   double timeout_seconds = 60;

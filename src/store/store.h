@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "base/checksum.h"
 #include "base/counters.h"
 
 namespace headrace {
@@ -49,6 +50,8 @@ struct ReadRequest {
   std::optional<uint64_t> length;
   /// If not empty, the read fails with kChanged unless the object is this version.
   std::string version;
+  /// Whether a read of a whole object is checked against the checksum that the store states.
+  bool verify = true;
 };
 
 /// How many bytes `request` yields from an object of `size` bytes.
@@ -84,6 +87,8 @@ struct WriteOptions {
   uint64_t max_bytes_in_flight = 128 * kMiB;
   /// Whether a local file reaches the disk before `commit` returns.
   bool sync = true;
+  /// Whether the upload carries checksums, which the store checks.
+  bool verify = true;
 };
 
 /// Streams one object, uploading parts in parallel straight from the caller's memory. Nothing is
@@ -120,6 +125,11 @@ class Store {
 
   /// Unset when there is no such object.
   virtual std::optional<ObjectInfo> stat(const std::string& key, const IoContext& io) = 0;
+  /// The CRC that the store states for all of that version of the object, if any. For those who
+  /// read an object in several ranges; it may take a request.
+  virtual std::optional<Checksum> checksum(const ObjectInfo& /*object*/, const IoContext& /*io*/) {
+    return std::nullopt;
+  }
   /// One page, in key order.
   virtual ListPage list(const ListRequest& request, const IoContext& io) = 0;
   /// Starts a read and returns at once, before any call to `sink`. Every outcome, cancellation
@@ -144,6 +154,18 @@ struct Location {
   /// This location as a folder: the key with a final '/', or empty at the root of a store.
   std::string folder() const { return key.empty() || key.ends_with('/') ? key : key + '/'; }
   Location child(std::string_view name) const { return {store, folder().append(name)}; }
+};
+
+/// Opens any number of URLs under one set of options. Thread-safe; copies share their stores.
+class StoreSet {
+ public:
+  explicit StoreSet(StorageOptions options = {}) : options_(std::move(options)) {}
+
+  /// As `open_location`.
+  Location open(std::string_view url) const;
+
+ private:
+  StorageOptions options_;
 };
 
 /// Resolves a path, file://, s3://, gs://, hf:// or http(s):// URL, without any request. Equal

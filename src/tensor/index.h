@@ -9,6 +9,15 @@
 
 namespace headrace {
 
+/// The record of a torch.save archive that holds a located chunk, and perhaps other views too.
+struct ChunkRecord {
+  uint64_t offset = 0;  ///< Of its data, in the object.
+  uint64_t size = 0;    ///< Zero if the format has no CRC.
+  uint32_t crc = 0;     ///< Zero if the writer computed none.
+  /// If so, `crc` is not known: it lies in the zip data descriptor that follows the data.
+  bool crc_follows = false;
+};
+
 /// Where one box of a tensor is stored.
 struct StoredChunk {
   Box box;
@@ -20,6 +29,7 @@ struct StoredChunk {
   uint64_t archive_size = 0;
   /// The archive is compressed with zstd, so it is never located and can only be read whole.
   bool compressed = false;
+  ChunkRecord record;
 };
 
 struct TensorInfo {

@@ -49,6 +49,8 @@ struct SaveOptions {
   uint64_t memory_budget = 128 * kMiB;
   /// Whether local files reach the disk before the save counts as complete.
   bool sync = true;
+  /// Whether uploads carry checksums, which the store checks.
+  bool verify = true;
 };
 
 /// Saves from one process; the one-file formats need whole tensors. `location` is the file itself

@@ -11,6 +11,7 @@ import torch
 from headrace import _core
 from headrace._errors import UsageError
 from headrace._open import StorageOptions, Url, text_options
+from headrace.torch._internals import storage_identity, untyped_storage
 from headrace.torch._sources import DEFAULT_MEMORY_BUDGET, is_dense, sources_of
 
 
@@ -24,13 +25,12 @@ class _StoragePickler(pickle.Pickler):
 
     def persistent_id(self, obj: Any) -> object:
         if isinstance(obj, torch.storage.TypedStorage):
-            storage, count = obj._untyped_storage, obj._size()
-            kind = getattr(torch, obj._pickle_storage_type())
+            storage, kind, count = untyped_storage(obj)
         elif isinstance(obj, torch.UntypedStorage):
             storage, count, kind = obj, obj.nbytes(), torch.UntypedStorage
         else:
             return None
-        key = self._keys.setdefault((storage._cdata, kind), str(len(self._keys)))
+        key = self._keys.setdefault((storage_identity(storage), kind), str(len(self._keys)))
         if key not in self.storages:
             empty = torch.empty(0, dtype=torch.uint8, device=storage.device)
             self.storages[key] = empty.set_(storage)

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.distributed._shard.sharded_tensor import ShardedTensor
 from torch.distributed.tensor import DTensor
 
 from headrace._errors import UsageError
+from headrace.torch._internals import ShardedTensor, storage_identity
 from headrace.torch._staging import part_of
 
 # Indices along one dimension, in the order in which a local tensor holds them.
@@ -85,4 +85,4 @@ def memory_of(tensor: torch.Tensor) -> object:
     if type(local) not in (torch.Tensor, torch.nn.Parameter) or local.layout != torch.strided:
         return id(tensor)
     view = local.storage_offset(), local.shape, local.stride(), local.dtype
-    return local.untyped_storage()._cdata, view
+    return storage_identity(local.untyped_storage()), view

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from torch.distributed.checkpoint import Metadata, SavePlan, SavePlanner, StorageWriter
-from torch.distributed.checkpoint.filesystem import CURRENT_DCP_VERSION, _StorageInfo
+from torch.distributed.checkpoint.filesystem import CURRENT_DCP_VERSION
 from torch.distributed.checkpoint.metadata import StorageMeta
 from torch.distributed.checkpoint.storage import WriteResult
 from torch.futures import Future
@@ -18,6 +18,7 @@ from torch.futures import Future
 from headrace import _core
 from headrace._errors import UsageError
 from headrace._open import StorageOptions, Url, text_options
+from headrace.torch._internals import StorageInfo
 from headrace.torch._sources import DEFAULT_MEMORY_BUDGET, is_dense, sources_of
 
 
@@ -106,7 +107,7 @@ class Writer(StorageWriter):
         results: Future[list[WriteResult]] = Future()
         results.set_result(
             [
-                WriteResult(index, length, _StorageInfo(name, offset, length))
+                WriteResult(index, length, StorageInfo(name, offset, length))
                 for index, (offset, length) in places
             ]
         )
