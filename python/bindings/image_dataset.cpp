@@ -8,6 +8,7 @@
 #include "image.h"
 #include "image/bulk.h"
 #include "image/sources/url_table.h"
+#include "image_cell.h"
 
 namespace headrace::python {
 namespace {
@@ -61,6 +62,9 @@ void bind_dataset_class(nb::module_& module) {
              }
              return names;
            })
+      .def("field_names", [](Self self) { return self.dataset->field_names(); })
+      .def("has_float_labels", [](Self self) { return self.dataset->labels().floats; })
+      .def("label_width", [](Self self) { return self.dataset->labels().width; })
       .def("labels",
            [](Self self) {
              return to_numpy(self.dataset->labels().values.data(), self.dataset->size(),
@@ -85,6 +89,25 @@ void bind_dataset_class(nb::module_& module) {
 }
 
 }  // namespace
+
+nb::object to_python(const Cell& cell) {
+  const auto text = [](const std::string& utf8) {
+    PyObject* decoded = PyUnicode_DecodeUTF8(utf8.data(), std::ssize(utf8), "surrogateescape");
+    if (decoded == nullptr) throw nb::python_error();
+    return nb::steal(decoded);
+  };
+  if (const auto* value = std::get_if<std::string>(&cell)) return text(*value);
+  if (const auto* value = std::get_if<int64_t>(&cell)) return nb::int_(*value);
+  if (const auto* value = std::get_if<double>(&cell)) return nb::float_(*value);
+  if (const auto* value = std::get_if<bool>(&cell)) return nb::bool_(*value);
+  if (const auto* blob = std::get_if<Blob>(&cell)) {
+    return nb::bytes(blob->bytes.data(), blob->bytes.size());
+  }
+  if (const auto* json = std::get_if<Json>(&cell)) {
+    return nb::module_::import_("json").attr("loads")(text(json->text));
+  }
+  return nb::none();
+}
 
 void bind_image_dataset(nb::module_& module) {
   nb::class_<SourceOptions>(module, "SourceOptions")

@@ -2,9 +2,11 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "image/cell.h"
 #include "store/store.h"
 
 namespace headrace::image {
@@ -13,8 +15,17 @@ namespace headrace::image {
 inline constexpr uint64_t kMaxImageBytes = 256 * kMiB;
 
 struct Labels {
-  std::vector<int64_t> values;       ///< One for each sample; -1 where the source has none.
+  /// `stride()` words for each sample. -1 where the source has no labels, and after a short row.
+  std::vector<int64_t> values;
   std::vector<std::string> classes;  ///< `classes[label]` is its name.
+  bool floats = false;               ///< Whether the words are the bits of doubles.
+  uint64_t width = 0;                ///< The length of each sample's row; 0 for single labels.
+
+  uint64_t stride() const { return std::max<uint64_t>(width, 1); }
+  uint64_t size() const { return values.size() / stride(); }
+  std::span<const int64_t> of(uint64_t index) const {
+    return std::span(values).subspan(index * stride(), stride());
+  }
 };
 
 /// A numbered list of labelled images. It never changes, so threads and loaders can share it.
@@ -22,8 +33,10 @@ class Dataset {
  public:
   virtual ~Dataset() = default;
 
-  uint64_t size() const { return labels_.values.size(); }
+  uint64_t size() const { return labels_.size(); }
   const Labels& labels() const { return labels_; }
+  /// What travels with each sample besides its image and label.
+  const std::vector<std::string>& field_names() const { return field_names_; }
   /// Covers the samples' names, sizes, labels and order, but not where the dataset is kept.
   uint64_t fingerprint() const { return fingerprint_; }
 
@@ -40,6 +53,7 @@ class Dataset {
 
  private:
   Labels labels_;
+  std::vector<std::string> field_names_;
   uint64_t fingerprint_;
 };
 

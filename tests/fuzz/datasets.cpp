@@ -22,7 +22,8 @@ void tar_shard(std::string_view input) {
   const image::BufferPool pool(0);
   for (const image::Block& block : shards.blocks()) {
     require(block.place + block.bytes <= input.size(), "an image lies in its shard");
-    require(shards.read(block, pool, {}).images.size() == block.samples, "a block is whole");
+    require(shards.read(block, shards.shard(block.shard), pool, {}).images.size() == block.samples,
+            "a block is whole");
   }
 }
 

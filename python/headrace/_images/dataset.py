@@ -45,9 +45,19 @@ class ImageDataset:
         return [as_text(name) for name in self._native.classes()]
 
     @property
-    def labels(self) -> NDArray[np.int64]:
-        """Each sample's label, or -1 where it has none."""
-        return self._native.labels()
+    def labels(self) -> NDArray[Any]:
+        """Each sample's label, int64 or float64, or its row of them. -1 if the source has none."""
+        return self._as_labels(self._native.labels())
+
+    @cached_property
+    def fields(self) -> list[str]:
+        """The keys of `Batch.fields`."""
+        return self._native.field_names()
+
+    def _as_labels(self, words: NDArray[np.int64]) -> NDArray[Any]:
+        labels = words.view(np.float64) if self._native.has_float_labels() else words
+        width = self._native.label_width()
+        return labels.reshape(-1, width) if width else labels
 
     def name(self, index: int) -> str:
         """A sample's URL, or its shard's and its place there."""

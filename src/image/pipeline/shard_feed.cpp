@@ -147,7 +147,8 @@ class ShardFeed final : public Feed {
     std::exception_ptr error;
     try {
       loaded = std::make_shared<LoadedBlock>(
-          LoadedBlock{*piece.block, dataset_.read(*piece.block, context_.pool, context_.io)});
+          LoadedBlock{*piece.block, dataset_.read(*piece.block, dataset_.shard(piece.block->shard),
+                                                  context_.pool, context_.io)});
     } catch (...) {
       error = std::current_exception();
     }

@@ -23,6 +23,7 @@ class ObjectDataset final : public Dataset {
   Location object(uint64_t number) const override;
   std::string manifest() const override;
 
+  Fields fields(uint64_t /*index*/) const { return Fields(field_names().size()); }
   std::optional<uint64_t> listed_size(uint64_t index) const {
     return sizes_.empty() ? std::nullopt : std::optional(sizes_[index]);
   }

@@ -28,8 +28,8 @@ class ParquetDataset final : public ShardDataset {
   ParquetDataset(ShardIndex index, std::string column, std::shared_ptr<ParquetReader> reader)
       : ShardDataset(std::move(index)), column_(std::move(column)), reader_(std::move(reader)) {}
 
-  BlockData read(const Block& block, const BufferPool& pool, const IoContext& io) const override {
-    const Shard& file = shard_of(block);
+  BlockData read(const Block& block, const Shard& file, const BufferPool& pool,
+                 const IoContext& io) const override {
     const auto table =
         std::make_shared<ArrowData>(reader_->read(file, block.place, column_, pool, io));
     BlockData data{.owner = table};

@@ -26,7 +26,8 @@ struct Block {
 };
 
 struct BlockData {
-  std::vector<Bytes> images;  ///< Encoded; at least one for each of the block's samples.
+  std::vector<Bytes> images;   ///< Encoded; at least one for each of the block's samples.
+  std::vector<Fields> fields;  ///< Beside `images`, unless the dataset has no fields.
   std::shared_ptr<const void> owner;
 };
 
@@ -46,8 +47,10 @@ class ShardDataset : public Dataset {
   Location object(uint64_t number) const override { return shards_[number].location; }
 
   const std::vector<Block>& blocks() const { return blocks_; }
-  /// Thread-safe.
-  virtual BlockData read(const Block& block, const BufferPool& pool, const IoContext& io) const = 0;
+  const Shard& shard(uint64_t number) const { return shards_[number]; }
+  /// `from` is the block's shard, or a copy of it whose store is wrapped. Thread-safe.
+  virtual BlockData read(const Block& block, const Shard& from, const BufferPool& pool,
+                         const IoContext& io) const = 0;
 
  protected:
   /// Drops the samples that `index.labels` has been cut short of.

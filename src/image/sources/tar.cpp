@@ -163,9 +163,10 @@ class TarDataset final : public ShardDataset {
     images_.resize(size());
   }
 
-  BlockData read(const Block& block, const BufferPool& pool, const IoContext& io) const override {
+  BlockData read(const Block& block, const Shard& from, const BufferPool& pool,
+                 const IoContext& io) const override {
     const std::shared_ptr<Buffer> buffer = pool.take_at_least(block.bytes);
-    shard_of(block).read(block.place, buffer->bytes().first(block.bytes), io);
+    from.read(block.place, buffer->bytes().first(block.bytes), io);
     BlockData data{.owner = buffer};
     for (const Extent& image : std::span(images_).subspan(block.first_sample, block.samples)) {
       const uint64_t offset = image.offset - block.place;
