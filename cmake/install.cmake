@@ -7,7 +7,8 @@ set(public_headers
     base/buffer.h base/bytes.h base/counters.h base/error.h base/version.h
     store/operations.h store/store.h
     tensor/box.h tensor/checkpoint.h tensor/dtype.h tensor/index.h tensor/load.h
-    tensor/plan_summary.h tensor/save.h tensor/sharding.h tensor/value.h
+    tensor/plan_summary.h tensor/save.h tensor/sharding.h tensor/source.h tensor/target.h
+    tensor/value.h
     image/dataset.h image/decoder.h image/loader.h image/transform.h)
 
 # Installed headers live under headrace/, so that they cannot clash with a user's own.

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "bindings.h"
-#include "tensor/formats/dcp_writer.h"
+#include "tensor/dcp_commit.h"
 #include "tensor/formats/torch_types.h"
 
 namespace headrace::python {
@@ -71,9 +71,9 @@ Extents pairs_of(const std::vector<Extent>& extents) {
 class Destination {
  public:
   Destination(const std::string& url, const StorageOptions& storage_options, bool overwrite,
-              bool sync)
+              bool sync, bool verify)
       : location_(open_location(url, storage_options)),
-        options_{.overwrite = overwrite, .sync = sync} {}
+        options_{.overwrite = overwrite, .sync = sync, .verify = verify} {}
 
   void check_dcp() const {
     run([&](const IoContext& io) { check_dcp_destination(location_, options_, io); });
@@ -134,8 +134,8 @@ void bind_save(nb::module_& module) {
       .def("add", &Sources::add, "name"_a, "dtype"_a, "shape"_a, "address"_a)
       .def("stage_through", &Sources::stage_through, "fill"_a, "address"_a, "size"_a);
   nb::class_<Destination>(module, "Destination")
-      .def(nb::init<const std::string&, const StorageOptions&, bool, bool>(), "url"_a,
-           "storage_options"_a, "overwrite"_a, "sync"_a)
+      .def(nb::init<const std::string&, const StorageOptions&, bool, bool, bool>(), "url"_a,
+           "storage_options"_a, "overwrite"_a, "sync"_a, "verify"_a = true)
       .def("check_dcp", &Destination::check_dcp)
       .def("write_dcp", &Destination::write_dcp, "rank"_a, "archives"_a, "sources"_a)
       .def("publish_dcp", &Destination::publish, "metadata"_a, "files"_a)

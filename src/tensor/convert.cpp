@@ -174,9 +174,12 @@ Conversion convert_checkpoint(Checkpoint source, const Location& destination, Fo
   const uint64_t load_budget = options.memory_budget / 8;
   PieceLoader loader(source, load_budget, io);
   state.staging.fill = [&](std::span<const TensorTarget> pieces) { loader.fill(pieces); };
-  save_checkpoint(
-      named ? destination : Location{destination.store, destination.folder()}, format, state,
-      {.overwrite = options.overwrite, .memory_budget = options.memory_budget - load_budget}, io);
+  save_checkpoint(named ? destination : Location{destination.store, destination.folder()}, format,
+                  state,
+                  {.overwrite = options.overwrite,
+                   .memory_budget = options.memory_budget - load_budget,
+                   .verify = options.verify},
+                  io);
   return conversion;
 }
 

@@ -15,6 +15,8 @@ struct ConvertOptions {
   bool drop_values = false;
   /// The most memory taken for tensors on their way, whatever their size.
   uint64_t memory_budget = 512 * kMiB;
+  /// Whether checksums are checked on reading and sent on writing.
+  bool verify = true;
 };
 
 struct Conversion {

@@ -6,17 +6,9 @@
 #include <vector>
 
 #include "tensor/checkpoint.h"
+#include "tensor/target.h"
 
 namespace headrace {
-
-/// One box of a stored tensor that a rank wants, and the memory that receives it.
-struct TensorTarget {
-  std::string name;
-  Box box;
-  std::byte* data = nullptr;  ///< Where the box's first element goes, in the stored dtype.
-  Shape strides;              ///< Of the destination, in elements; empty means row-major.
-  bool staged = false;        ///< If so it goes to the `TileSink`, and has no `data` or `strides`.
-};
 
 /// The processes of one host that load together and share their reads.
 struct HostGroup {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -9,28 +8,10 @@
 
 #include "tensor/checkpoint.h"
 #include "tensor/load.h"
+#include "tensor/source.h"
 
 // A save is complete or invisible. Nothing here reads a source after it returns or throws.
 namespace headrace {
-
-/// One box of a tensor that a rank saves, and the memory that holds it.
-struct TensorSource {
-  std::string name;
-  DType dtype = DType::kU8;
-  Shape shape;  ///< Of the whole tensor.
-  Box box;
-  const std::byte* data = nullptr;  ///< The box's first element. If null, see `Staging`.
-  Shape strides;                    ///< Of `data`, in elements; empty means row-major.
-};
-
-/// Supplies the sources that have no `data`, a bounded piece at a time, so that they can be
-/// generated, gathered or copied from a device while earlier pieces are uploaded.
-struct Staging {
-  /// Fills row-major targets, each a part of one source's box. Called on the saving thread.
-  std::function<void(std::span<const TensorTarget>)> fill;
-  /// Where the targets should lie, such as pinned memory. If empty, the writer takes its own.
-  MutableBytes memory;
-};
 
 /// What one process saves.
 struct State {
@@ -40,17 +21,6 @@ struct State {
   std::optional<Value> structure;
   std::map<std::string, std::string> metadata;  ///< Only safetensors keeps it.
   Staging staging;
-};
-
-struct SaveOptions {
-  /// Whether to replace a checkpoint. The old one stays loadable until the new one is whole.
-  bool overwrite = false;
-  /// The most memory taken for sources that cannot be sent from where they lie.
-  uint64_t memory_budget = 128 * kMiB;
-  /// Whether local files reach the disk before the save counts as complete.
-  bool sync = true;
-  /// Whether uploads carry checksums, which the store checks.
-  bool verify = true;
 };
 
 /// Saves from one process; the one-file formats need whole tensors. `location` is the file itself
@@ -74,7 +44,7 @@ std::string write_dcp_part(const Location& folder, int rank, const State& state,
                            const SaveOptions& options, const IoContext& io);
 
 /// One rank, last: checks that the parts cover every tensor, publishes the metadata in one step,
-/// and then removes the files of the checkpoint that it replaced.
+/// reads it back, and then removes the files of the checkpoint that it replaced.
 void commit_dcp(const Location& folder, std::span<const std::string> receipts,
                 const std::optional<Value>& structure, const SaveOptions& options,
                 const IoContext& io);

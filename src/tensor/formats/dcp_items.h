@@ -1,6 +1,7 @@
 #pragma once
 
-#include "tensor/load.h"
+#include "tensor/checkpoint.h"
+#include "tensor/target.h"
 
 namespace headrace {
 

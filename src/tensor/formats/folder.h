@@ -39,6 +39,9 @@ class Folder {
   const Location& location() const { return location_; }
   const std::map<std::string, ObjectInfo, std::less<>>& files() const { return files_; }
 
+  /// If not, `files` holds only those that were looked up by name.
+  bool is_listed() const { return listed_; }
+
   /// The names that opening starts from: DCP metadata, an index of shards, or the checkpoint's
   /// files themselves. Empty if the folder holds no checkpoint.
   std::vector<std::string> entry_points() const;

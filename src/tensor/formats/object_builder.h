@@ -4,7 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "tensor/save.h"
+#include "store/store.h"
+#include "tensor/source.h"
 
 namespace headrace {
 

@@ -7,7 +7,8 @@
 #include <vector>
 
 #include "tensor/formats/pickle_opcodes.h"
-#include "tensor/save.h"
+#include "tensor/source.h"
+#include "tensor/value.h"
 
 namespace headrace {
 
