@@ -65,10 +65,10 @@ void torch_archive(std::string_view input) {
   const auto check = [&](const ArchivedTensor& tensor) {
     require_in_file(tensor.dtype, tensor.shape, tensor.strides, tensor.offset, input.size());
   };
-  SparseObject whole{std::string(input)};
+  SparseObject whole(bytes_of(input));
   try_each([&] { require_in_file(parse_torch_save(whole), input.size()); },
            [&] { check(parse_archived_tensor(whole)); },
-           [&] { find_unknown_class(parse_archived_value(std::string(input))); },
+           [&] { find_unknown_class(parse_archived_value(input)); },
            [&] {
              const auto tensor = peek_archived_tensor(input, input.size());
              if (!tensor) fail(ErrorKind::kInvalidData, "its first bytes show no tensor");

@@ -12,6 +12,7 @@
 #include "tensor/formats/limits.h"
 #include "tensor/formats/row_major.h"
 #include "tensor/formats/torch_save.h"
+#include "tensor/formats/zip.h"
 
 namespace headrace {
 namespace {
@@ -81,7 +82,9 @@ struct WantedChunk {
 
 void unpack(const WantedChunk& wanted, std::string_view compressed) {
   const Box& box = wanted.chunk->box;
-  SparseObject archive(decompress(compressed, wanted.size() + kArchiveOverhead));
+  const std::string bytes = decompress(compressed, wanted.size() + kArchiveOverhead);
+  SparseObject archive(bytes_of(bytes));
+  ZipArchive(archive).check_records();
   const ArchivedTensor stored = parse_archived_tensor(archive);
   check_agreement(stored, wanted.dtype, box);
   const std::byte* elements = bytes_of(archive.at({stored.offset, 1})).data();
@@ -121,6 +124,8 @@ void locate_chunks(const Checkpoint& checkpoint,
         stored = parse_archived_tensor(archive);
       }
       check_agreement(*stored, pending[i].second, chunk.box);
+      chunk.record = stored->record;
+      chunk.record.offset += chunk.offset;
       chunk.offset += stored->offset;
       chunk.strides = std::move(stored->strides);
       chunk.archive_size = 0;
@@ -147,9 +152,14 @@ std::vector<std::string> read_value_archives(const Checkpoint& checkpoint,
   std::vector<std::string> archives(names.size());
   for (size_t i = 0; i < archived.size(); ++i) {
     std::string& archive = archives[archived[i]] = std::move(stored[i]);
-    if (!find_value(checkpoint, names[archived[i]]).compressed) continue;
-    with_context(describe(checkpoint, extents[i]),
-                 [&] { archive = decompress(archive, limits::kPickleBytes); });
+    with_context(describe(checkpoint, extents[i]), [&] {
+      if (find_value(checkpoint, names[archived[i]]).compressed) {
+        archive = decompress(archive, limits::kPickleBytes);
+      }
+      if (!looks_like_zip(archive)) return;  // A custom planner stores what bytes it likes.
+      SparseObject whole(bytes_of(archive));
+      ZipArchive(whole).check_records();
+    });
   }
   return archives;
 }
@@ -165,7 +175,7 @@ std::vector<Value> read_values(const Checkpoint& checkpoint, std::span<const std
       if (stored.archive_size == 0) {
         values[i] = stored.value;
       } else {
-        values[i] = parse_archived_value(std::move(archives[i]));
+        values[i] = parse_archived_value(std::exchange(archives[i], {}));
       }
     });
   }

@@ -48,9 +48,8 @@ SparseObject::SparseObject(Store& store, const ObjectExtent& whole, std::string 
   add(0, std::move(head));
 }
 
-SparseObject::SparseObject(std::string bytes) : whole_{nullptr, {0, bytes.size()}} {
-  add(0, std::move(bytes));
-}
+SparseObject::SparseObject(Bytes bytes)
+    : whole_{nullptr, {0, bytes.size()}}, pieces_{{0, text_of(bytes)}} {}
 
 std::optional<std::string_view> SparseObject::find(Extent extent) const {
   if (extent.offset > size() || extent.length > size() - extent.offset) {

@@ -32,8 +32,8 @@ class SparseObject {
  public:
   /// Offsets count from the start of `whole`, whose first bytes are `head`.
   SparseObject(Store& store, const ObjectExtent& whole, std::string head, IoContext io);
-  /// An object that is in memory as a whole.
-  explicit SparseObject(std::string bytes);
+  /// An object that is in memory as a whole. `bytes` must outlive it.
+  explicit SparseObject(Bytes bytes);
 
   uint64_t size() const { return whole_.extent.length; }
   /// Reads what is missing of `extents`, in one round trip. Throws kInvalidData past the end.

@@ -10,6 +10,7 @@
 #include "tensor/formats/row_major.h"
 #include "tensor/formats/structure.h"
 #include "tensor/formats/zip.h"
+#include "tensor/formats/zip_layout.h"
 
 namespace headrace {
 namespace {
@@ -31,12 +32,19 @@ std::string_view read_pickle(ZipArchive& archive, SparseObject& bytes) {
   }
   std::vector<std::string> names = {std::string(kPickleRecord)};
   if (archive.contains(kByteOrderRecord)) names.emplace_back(kByteOrderRecord);
-  const std::vector<Extent> extents = archive.locate(names);
-  if (std::ranges::max(extents, {}, &Extent::length).length > limits::kPickleBytes) {
-    fail(ErrorKind::kInvalidData, "its pickle is past the limit of {} MiB",
-         limits::kPickleBytes / kMiB);
+  const std::vector<ChunkRecord> records = archive.locate(names);
+  std::vector<Extent> extents;
+  for (const ChunkRecord& record : records) {
+    if (record.size > limits::kPickleBytes) {
+      fail(ErrorKind::kInvalidData, "its pickle is past the limit of {} MiB",
+           limits::kPickleBytes / kMiB);
+    }
+    extents.push_back({record.offset, record.size});
   }
   bytes.fetch(extents);
+  for (size_t i = 0; i < names.size(); ++i) {
+    check_record(names[i], bytes.at(extents[i]), records[i].crc);
+  }
   if (extents.size() > 1) check_byte_order(bytes.at(extents.back()));
   return bytes.at(extents.front());
 }
@@ -47,10 +55,10 @@ std::string storage_record(const TensorView& view) {
 }
 
 /// Where the view's first element lies, given where its storage does.
-uint64_t offset_in(Extent storage, uint64_t storage_bytes, uint64_t offset) {
-  if (storage.length < storage_bytes) {
+uint64_t offset_in(const ChunkRecord& storage, uint64_t storage_bytes, uint64_t offset) {
+  if (storage.size < storage_bytes) {
     fail(ErrorKind::kInvalidData, "a storage has {} bytes but its tensor describes {}",
-         format_count(storage.length), format_count(storage_bytes));
+         format_count(storage.size), format_count(storage_bytes));
   }
   return storage.offset + offset;
 }
@@ -63,10 +71,11 @@ class Flattener {
     count_leaves(root, leaves);
     std::string name;
     file_.structure = visit(root, name, true);
-    const std::vector<Extent> storages = archive.locate(storage_records_);
+    const std::vector<ChunkRecord> storages = archive.locate(storage_records_);
     for (size_t i = 0; i < storages.size(); ++i) {
       const auto [chunk, storage_bytes] = chunks_[i];
       chunk->offset = offset_in(storages[i], storage_bytes, chunk->offset);
+      chunk->record = storages[i];
     }
     return std::move(file_);
   }
@@ -216,29 +225,38 @@ std::optional<ArchivedTensor> peek_archived_tensor(std::string_view head, uint64
     const auto found = std::ranges::find(records, name, &LeadingRecord::name);
     return found == records.end() ? LeadingRecord() : *found;
   };
-  const std::optional<std::string_view> pickle_bytes = find(kPickleRecord).data;
-  if (!pickle_bytes) return std::nullopt;
-  const Pickle pickle(*pickle_bytes);
+  const LeadingRecord pickled = find(kPickleRecord);
+  if (!pickled.data) return std::nullopt;
+  for (const LeadingRecord& record : records) {
+    if (record.data && !record.name.starts_with(kStorageFolder)) {
+      check_record(record.name, *record.data, record.crc);
+    }
+  }
+  const Pickle pickle(*pickled.data);
   const TensorView view = only_tensor_in(pickle);
   const LeadingRecord storage = find(storage_record(view));
   if (storage.data_offset == 0 || storage.data_offset > archive_size) return std::nullopt;
   check_byte_order(find(kByteOrderRecord).data.value_or("little"));
-  const Extent rest{storage.data_offset, archive_size - storage.data_offset};
-  return ArchivedTensor{view.dtype, view.shape, view.strides,
-                        offset_in(rest, view.storage_bytes, view.offset)};
+  ChunkRecord record{storage.data_offset, view.storage_bytes, 0, true};
+  if (storage.data && storage.data->size() >= view.storage_bytes) {
+    record = {storage.data_offset, storage.data->size(), storage.crc};
+  } else if (record.offset + record.size + zip::kEndBytes > archive_size) {
+    return std::nullopt;
+  }
+  return ArchivedTensor{view.dtype, view.shape, view.strides, record.offset + view.offset, record};
 }
 
 ArchivedTensor parse_archived_tensor(SparseObject& bytes) {
   ZipArchive archive(bytes);
   const Pickle pickle(read_pickle(archive, bytes));
   const TensorView view = only_tensor_in(pickle);
-  const Extent storage = archive.locate({storage_record(view)}).front();
-  return {view.dtype, view.shape, view.strides,
-          offset_in(storage, view.storage_bytes, view.offset)};
+  const ChunkRecord storage = archive.locate({storage_record(view)}).front();
+  return {view.dtype, view.shape, view.strides, offset_in(storage, view.storage_bytes, view.offset),
+          storage};
 }
 
-Value parse_archived_value(std::string bytes) {
-  SparseObject whole(std::move(bytes));
+Value parse_archived_value(std::string_view bytes) {
+  SparseObject whole(bytes_of(bytes));
   ZipArchive archive(whole);
   const Pickle pickle(read_pickle(archive, whole));
   check_expansion(pickle.root(), expansion_limit(pickle.byte_size()));
@@ -251,7 +269,7 @@ Value parse_archived_value(std::string bytes) {
     room -= cost;
     std::string elements(size, '\0');
     if (size == 0) return elements;
-    const Extent storage = archive.locate({storage_record(view)}).front();
+    const ChunkRecord storage = archive.locate({storage_record(view)}).front();
     const uint64_t first = offset_in(storage, view.storage_bytes, view.offset);
     copy_elements(view.dtype, view.shape, bytes_of(whole.at({first, 1})).data(), view.strides,
                   reinterpret_cast<std::byte*>(elements.data()), row_major_strides(view.shape));

@@ -26,6 +26,7 @@ struct ArchivedTensor {
   Shape shape;
   Shape strides;
   uint64_t offset = 0;  ///< Of the first element, from the start of the archive.
+  ChunkRecord record;   ///< Its offset counts from there too.
 };
 
 /// Goes by the first bytes of an archive of `archive_size`. Unset if they do not tell.
@@ -33,6 +34,6 @@ std::optional<ArchivedTensor> peek_archived_tensor(std::string_view head, uint64
 ArchivedTensor parse_archived_tensor(SparseObject& bytes);
 
 /// The value in an archive, with any tensors in it inline.
-Value parse_archived_value(std::string bytes);
+Value parse_archived_value(std::string_view bytes);
 
 }  // namespace headrace

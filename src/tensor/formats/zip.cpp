@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/checksum.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
@@ -76,7 +77,9 @@ bool has_torch_header(std::string_view header) {
   const uint64_t extra = zip::kLocalBytes + read_little_endian<uint16_t>(header, 26);
   return header.size() >= extra + zip::kExtraHeaderBytes &&
          read_little_endian<uint16_t>(header, 8) == 0 &&
-         read_little_endian<uint16_t>(header, extra) == zip::kPaddingExtra;
+         read_little_endian<uint16_t>(header, extra) == zip::kPaddingExtra &&
+         read_little_endian<uint16_t>(header, extra + 2) + zip::kExtraHeaderBytes ==
+             read_little_endian<uint16_t>(header, 28);
 }
 
 /// The data that `rest` starts with ends at the first descriptor that states its length.
@@ -98,6 +101,14 @@ bool looks_like_zip(std::string_view head) {
   // A safetensors header could have the signature for a length, but then four zeros and '{' follow.
   return head.starts_with(zip::kLocalSignature) &&
          head.substr(4, 5) != std::string_view("\0\0\0\0{", 5);
+}
+
+void check_record(std::string_view name, std::string_view data, uint32_t crc) {
+  if (crc != 0 && checksum_of(CrcKind::kCrc32, bytes_of(data)).value != crc) {
+    fail(ErrorKind::kInvalidData,
+         "its record '{}' does not match its CRC; the file is damaged, so copy it again",
+         printable(name));
+  }
 }
 
 ZipArchive::ZipArchive(SparseObject& bytes) : bytes_(bytes) {
@@ -134,6 +145,7 @@ uint64_t ZipArchive::add_record(std::string_view entry) {
   Record record{.name_length = name.size(), .size = field(24)};
   const uint64_t compressed_size = field(20);
   record.header_offset = field(42);
+  record.crc = read_little_endian<uint32_t>(entry, 16);
   const bool encrypted = (read_little_endian<uint16_t>(entry, 8) & 1) != 0;
   record.stored =
       read_little_endian<uint16_t>(entry, 10) == 0 && compressed_size == record.size && !encrypted;
@@ -156,7 +168,7 @@ std::optional<uint64_t> ZipArchive::predicted_data_offset(const Record& record) 
   return layout.data_offset();
 }
 
-std::vector<Extent> ZipArchive::locate(const std::vector<std::string>& names) {
+std::vector<ChunkRecord> ZipArchive::locate(const std::vector<std::string>& names) {
   std::vector<const Record*> records;
   std::vector<Extent> headers;
   for (const std::string& name : names) {
@@ -176,7 +188,7 @@ std::vector<Extent> ZipArchive::locate(const std::vector<std::string>& names) {
   }
   bytes_.fetch(headers);
 
-  std::vector<Extent> extents;
+  std::vector<ChunkRecord> located;
   for (const Record* record : records) {
     std::optional<uint64_t> offset = predicted_data_offset(*record);
     if (!offset) {
@@ -184,9 +196,25 @@ std::vector<Extent> ZipArchive::locate(const std::vector<std::string>& names) {
       if (!header.starts_with(zip::kLocalSignature)) fail_damaged();
       offset = record->header_offset + local_header_bytes(header);
     }
-    if (extents.emplace_back(*offset, record->size).end() > bytes_.size()) fail_damaged();
+    if (*offset + record->size > bytes_.size()) fail_damaged();
+    located.push_back({*offset, record->size, record->crc});
   }
-  return extents;
+  return located;
+}
+
+void ZipArchive::check_records() {
+  std::vector<std::string> names;
+  uint64_t total = 0;
+  for (const auto& [name, record] : records_) {
+    if (!record.stored) continue;
+    names.emplace_back(name);
+    total += record.size;
+    if (total > bytes_.size()) fail_damaged();  // They overlap.
+  }
+  const std::vector<ChunkRecord> located = locate(names);
+  for (size_t i = 0; i < names.size(); ++i) {
+    check_record(names[i], bytes_.at({located[i].offset, located[i].size}), located[i].crc);
+  }
 }
 
 std::vector<LeadingRecord> leading_records(std::string_view head) {
@@ -199,6 +227,7 @@ std::vector<LeadingRecord> leading_records(std::string_view head) {
         records.emplace_back(name.substr(name.find('/') + 1), offset + local_header_bytes(header));
     record.data = data_before_descriptor(head.substr(std::min(record.data_offset, head.size())));
     if (!record.data) break;
+    record.crc = read_little_endian<uint32_t>(head, record.data_offset + record.data->size() + 4);
     offset = zip::RecordLayout{offset, name.size(), record.data->size()}.descriptor_bytes() +
              record.data_offset + record.data->size();
   }

@@ -7,10 +7,15 @@
 #include <vector>
 
 #include "tensor/formats/sparse_object.h"
+#include "tensor/index.h"
 
 namespace headrace {
 
 bool looks_like_zip(std::string_view head);
+
+/// Throws kInvalidData unless `data` has this CRC. Zero passes: torch writes it when told to
+/// compute none.
+void check_record(std::string_view name, std::string_view data, uint32_t crc);
 
 /// The directory of a torch.save archive. Records go by their names inside its top folder.
 class ZipArchive {
@@ -21,13 +26,16 @@ class ZipArchive {
   bool contains(std::string_view name) const { return records_.contains(name); }
   /// Where the data of these records lies. That takes no request in a file as torch wrote it, and
   /// one round trip in any other. Throws if a record is missing or compressed.
-  std::vector<Extent> locate(const std::vector<std::string>& names);
+  std::vector<ChunkRecord> locate(const std::vector<std::string>& names);
+  /// Reads every record that is not compressed, and checks it against its CRC.
+  void check_records();
 
  private:
   struct Record {
     uint64_t header_offset = 0;
     uint64_t name_length = 0;
     uint64_t size = 0;
+    uint32_t crc = 0;
     bool stored = true;
   };
 
@@ -48,6 +56,7 @@ struct LeadingRecord {
   std::string_view name;
   uint64_t data_offset = 0;
   std::optional<std::string_view> data;  ///< Unset if it goes on past what was given.
+  uint32_t crc = 0;                      ///< Known if `data` is.
 };
 
 /// The records that begin in `head`, found without the directory. The walk stops early at anything
