@@ -9,8 +9,35 @@ namespace headrace::python {
 
 namespace nb = nanobind;
 
+// While the interpreter exits, it ends any other thread that asks for the GIL by unwinding its
+// stack, which aborts the process in C++ code. With these two the thread sleeps instead, as it does
+// from Python 3.14. Use them in place of nanobind's.
+
+class GilAcquire {
+ public:
+  GilAcquire();
+  GilAcquire(const GilAcquire&) = delete;
+  GilAcquire& operator=(const GilAcquire&) = delete;
+  ~GilAcquire();
+
+ private:
+  PyGILState_STATE state_{};
+};
+
+class GilRelease {
+ public:
+  GilRelease() : state_(PyEval_SaveThread()) {}
+  GilRelease(const GilRelease&) = delete;
+  GilRelease& operator=(const GilRelease&) = delete;
+  ~GilRelease();
+
+ private:
+  PyThreadState* state_;
+};
+
 /// Runs `work` on a thread of its own with the GIL released. On Ctrl-C it asks `work` to stop,
-/// waits for it, and raises KeyboardInterrupt. `work` must not touch Python objects.
+/// waits for it, and raises KeyboardInterrupt. `work` must not touch Python objects. It
+/// reads the environment as it was at the call.
 void run_interruptibly(const std::function<void(std::stop_token)>& work);
 
 // One file for each.

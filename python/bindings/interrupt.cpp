@@ -1,22 +1,66 @@
+#include <unistd.h>
+
 #include <chrono>
 #include <future>
 #include <thread>
 
+#include "base/environment.h"
+#include "base/parallel.h"
 #include "bindings.h"
 
 namespace headrace::python {
+namespace {
+
+[[noreturn]] void sleep_until_exit() {
+  while (true) pause();
+}
+
+/// Runs `take_gil`, and goes no further if the interpreter ends the thread there.
+template <typename Body>
+void take_gil_or_sleep(Body&& take_gil) {
+  try {
+    take_gil();
+  } catch (...) {
+    sleep_until_exit();
+  }
+}
+
+}  // namespace
+
+GilAcquire::GilAcquire() {
+  // With no thread state and no interpreter to make one in, asking would crash.
+  if (Py_IsInitialized() == 0 && PyGILState_GetThisThreadState() == nullptr) sleep_until_exit();
+  take_gil_or_sleep([this] { state_ = PyGILState_Ensure(); });
+}
+
+GilAcquire::~GilAcquire() {
+  // Python code that it called was ended while it waited for the GIL.
+  if (Py_IsInitialized() == 0 && state_ == PyGILState_UNLOCKED && gettid() != getpid()) {
+    sleep_until_exit();
+  }
+  PyGILState_Release(state_);
+}
+
+GilRelease::~GilRelease() {
+  take_gil_or_sleep([this] { PyEval_RestoreThread(state_); });
+}
 
 void run_interruptibly(const std::function<void(std::stop_token)>& work) {
   constexpr std::chrono::milliseconds kSignalPoll(50);
+  // Python changes the environment only while it holds the GIL.
+  const Environment environment = Environment::current();
   std::packaged_task<void(std::stop_token)> task(work);
   std::future<void> done = task.get_future();
   bool interrupted = false;
   {
-    const nb::gil_scoped_release release;
+    const GilRelease release;
     // Leaving this scope requests the stop and joins.
-    const std::jthread worker(std::move(task));
+    const std::jthread worker = [&] {
+      const EnvironmentScope scope(environment);
+      return start_thread(std::ref(task));
+    }();
     while (!interrupted && done.wait_for(kSignalPoll) != std::future_status::ready) {
-      const nb::gil_scoped_acquire acquire;
+      const GilAcquire acquire;
       interrupted = PyErr_CheckSignals() != 0;
     }
   }

@@ -8,9 +8,11 @@
 #include <condition_variable>
 #include <exception>
 #include <mutex>
+#include <system_error>
 #include <thread>
 #include <vector>
 
+#include "base/environment.h"
 #include "base/error.h"
 
 namespace headrace {
@@ -19,6 +21,19 @@ int available_cores() {
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
   return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+}
+
+std::jthread start_thread(std::function<void(std::stop_token)> body) try {
+  return std::jthread(
+      [environment = Environment::current(), body = std::move(body)](std::stop_token stop) {
+        const EnvironmentScope scope(environment);
+        body(std::move(stop));
+      });
+} catch (const std::system_error& error) {
+  fail(ErrorKind::kUnavailable,
+       "cannot start a thread ({}); raise the limit on processes (ulimit -u, or the container's "
+       "pids.max) or on memory",
+       error.what());
 }
 
 void parallel_for(size_t count, int threads, const std::function<void(size_t)>& body) {
@@ -37,7 +52,11 @@ void parallel_for(size_t count, int threads, const std::function<void(size_t)>& 
   {
     std::vector<std::jthread> helpers;
     for (size_t i = 1; i < std::min<size_t>(count, std::max(threads, 1)); ++i) {
-      helpers.emplace_back(work);
+      try {
+        helpers.push_back(start_thread([&](const std::stop_token&) { work(); }));
+      } catch (const Error&) {
+        break;  // Those that did start do all the work.
+      }
     }
     work();
   }

@@ -26,7 +26,7 @@ class PerProcess {
   }
   T* operator->() const { return &**this; }
 
- private:
+ protected:
   struct Slot {
     explicit Slot(uint64_t born_in) : generation(born_in) {}
     uint64_t generation;
@@ -34,6 +34,16 @@ class PerProcess {
   };
 
   mutable std::atomic<Slot*> slot_ = nullptr;
+};
+
+/// A PerProcess for a member of an object that ends: the T of this process ends with it.
+template <typename T>
+class OwnedPerProcess : public PerProcess<T> {
+ public:
+  ~OwnedPerProcess() {
+    auto* slot = this->slot_.load();
+    if (slot != nullptr && slot->generation == fork_generation()) delete slot;
+  }
 };
 
 }  // namespace headrace

@@ -3,9 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <numeric>
 #include <utility>
+
+#include "base/environment.h"
 
 namespace headrace {
 namespace {
@@ -88,9 +89,7 @@ std::string suggestion(std::string_view word, const std::vector<std::string>& kn
 }
 
 std::optional<std::string> environment_variable(const char* name) {
-  const char* value = std::getenv(name);
-  if (value == nullptr || *value == '\0') return std::nullopt;
-  return value;
+  return Environment::current().get(name);
 }
 
 }  // namespace headrace

@@ -21,7 +21,7 @@ std::string printable(std::string_view text);
 /// else "choose from a, b, c".
 std::string suggestion(std::string_view word, const std::vector<std::string>& known);
 
-/// An environment variable; an empty one counts as unset.
+/// A variable of `Environment::current`; an empty one counts as unset.
 std::optional<std::string> environment_variable(const char* name);
 
 }  // namespace headrace

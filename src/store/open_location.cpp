@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <filesystem>
+#include <limits>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/per_process.h"
 #include "base/text.h"
@@ -17,18 +19,44 @@
 namespace headrace {
 namespace {
 
-/// The one store for `root` under these options and the present environment.
-template <typename Make>
-std::shared_ptr<Store> shared_store(const std::string& root, const StorageOptions& options,
-                                    Make&& make) {
-  static constinit PerProcess<remote::Registry<Store>> stores;
-  std::string name = root + '\0' + environment_fingerprint();
-  for (const auto& [option, value] : options) name += option + '=' + value + '\0';
-  return stores->find_or_make(name, [&] { return make(parse_settings(options)); });
+/// Opening one of these again finds its region and its limits known.
+constexpr size_t kRecentBuckets = 16;
+/// A table of URLs may name millions of servers.
+constexpr size_t kServersInSet = 4096;
+
+Location open_path(std::string_view path) {
+  if (path.empty()) fail(ErrorKind::kUsage, "the path or URL is empty");
+  return {local_store(), std::filesystem::absolute(path).lexically_normal().string()};
 }
 
-Location open_bucket(const std::string& scheme, std::string_view rest,
-                     const StorageOptions& options) {
+}  // namespace
+
+class StoreSet::Stores {
+ public:
+  explicit Stores(StorageOptions options) : options_(std::move(options)) {}
+
+  Location open_bucket(const std::string& scheme, std::string_view rest);
+  Location open_repository(std::string_view rest);
+  Location open_web(std::string_view url);
+
+ private:
+  using Named = remote::Registry<Store, std::numeric_limits<size_t>::max()>;
+
+  template <typename Registry, typename Make>
+  std::shared_ptr<Store> find_or_make(Registry& registry, const std::string& root, Make&& make) {
+    return registry.find_or_make(root, [&] {
+      const EnvironmentScope scope(environment_);
+      return make(parse_settings(options_));
+    });
+  }
+
+  const StorageOptions options_;
+  const Environment environment_ = Environment::current();
+  OwnedPerProcess<Named> named_;
+  OwnedPerProcess<remote::Registry<Store, kServersInSet>> servers_;
+};
+
+Location StoreSet::Stores::open_bucket(const std::string& scheme, std::string_view rest) {
   const std::string bucket(rest.substr(0, rest.find('/')));
   const auto is_allowed = [](unsigned char c) {
     return std::isalnum(c) != 0 || c == '.' || c == '-' || c == '_';
@@ -41,57 +69,58 @@ Location open_bucket(const std::string& scheme, std::string_view rest,
          scheme);
   }
   rest.remove_prefix(std::min(bucket.size() + 1, rest.size()));
-  return {shared_store(scheme + "://" + bucket, options,
-                       [&](const StoreSettings& settings) {
-                         return scheme == "s3" ? s3::make_store(bucket, settings)
-                                               : gcs::make_store(bucket, settings);
-                       }),
-          std::string(rest)};
+  const std::string root = scheme + "://" + bucket;
+  const auto make = [&](const StoreSettings& settings) {
+    static constinit PerProcess<remote::Registry<Store, kRecentBuckets>> recent;
+    std::string name = root + '\0' + environment_fingerprint();
+    for (const auto& [option, value] : options_) name += option + '=' + value + '\0';
+    return recent->find_or_make(name, [&] {
+      return scheme == "s3" ? s3::make_store(bucket, settings) : gcs::make_store(bucket, settings);
+    });
+  };
+  return {find_or_make(*named_, root, make), std::string(rest)};
 }
 
-Location open_repository(std::string_view rest, const StorageOptions& options) {
+Location StoreSet::Stores::open_repository(std::string_view rest) {
   hub::HubUrl url = hub::parse_url(rest);
-  return {shared_store(url.repository.url(), options,
+  return {find_or_make(*named_, url.repository.url(),
                        [&](const StoreSettings& settings) {
                          return hub::make_store(url.repository, settings);
                        }),
           std::move(url.key)};
 }
 
-Location open_web(std::string_view url, const StorageOptions& options) {
+Location StoreSet::Stores::open_web(std::string_view url) {
   const http::UrlParts parts = http::split_url(trim(url));
   if (parts.host.empty()) fail(ErrorKind::kUsage, "the URL '{}' names no host", parts.origin());
   const std::string root = fmt::format("{}://{}{}{}", lowercase(parts.scheme), parts.user,
                                        parts.user.empty() ? "" : "@", lowercase(parts.host));
-  std::shared_ptr<Store> store = shared_store(root, options, [&](const StoreSettings& settings) {
+  std::shared_ptr<Store> store = find_or_make(*servers_, root, [&](const StoreSettings& settings) {
     return web::make_store(root, settings);
   });
-  if (!parts.query.empty()) store = web::with_query(*store, std::string(parts.query));
+  if (!parts.query.empty()) store = web::with_query(store, std::string(parts.query));
   return {std::move(store), std::string(parts.path.substr(parts.path.empty() ? 0 : 1))};
 }
 
-Location open_path(std::string_view path) {
-  static const std::shared_ptr<Store> local = make_local_store();
-  if (path.empty()) fail(ErrorKind::kUsage, "the path or URL is empty");
-  return {local, std::filesystem::absolute(path).lexically_normal().string()};
-}
+StoreSet::StoreSet(StorageOptions options)
+    : stores_(std::make_shared<Stores>(std::move(options))) {}
 
-}  // namespace
-
-Location StoreSet::open(std::string_view url) const { return open_location(url, options_); }
-
-Location open_location(std::string_view url, const StorageOptions& options) {
+Location StoreSet::open(std::string_view url) const {
   const size_t end = url.find("://");
   if (end == std::string_view::npos) return open_path(url);
   const std::string scheme = lowercase(trim(url.substr(0, end)));
   const std::string_view rest = url.substr(end + 3);
   if (scheme == "file") return open_path(rest);
-  if (scheme == "s3" || scheme == "gs") return open_bucket(scheme, rest, options);
-  if (scheme == "hf") return open_repository(rest, options);
-  if (scheme == "http" || scheme == "https") return open_web(url, options);
+  if (scheme == "s3" || scheme == "gs") return stores_->open_bucket(scheme, rest);
+  if (scheme == "hf") return stores_->open_repository(rest);
+  if (scheme == "http" || scheme == "https") return stores_->open_web(url);
   fail(ErrorKind::kUsage,
        "unknown kind of URL '{}://'; use a path, file://, s3://, gs://, hf://, http:// or https://",
        printable(scheme));
+}
+
+Location open_location(std::string_view url, const StorageOptions& options) {
+  return StoreSet(options).open(url);
 }
 
 }  // namespace headrace

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -109,8 +110,8 @@ std::string environment_fingerprint() {
                                  "SSL_CERT_",    "HOME=",           "PATH=",     "CURL_CA_",
                                  "REQUESTS_CA_", "HEADRACE_PYTHON="};
   std::string fingerprint;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
+  const Environment environment = Environment::current();
+  for (const std::string_view text : environment.entries()) {
     const std::string_view name = text.substr(0, text.find('='));
     if (name.ends_with("_proxy") || name.ends_with("_PROXY") ||
         std::any_of(kPrefixes.begin(), kPrefixes.end(),

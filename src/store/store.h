@@ -13,6 +13,7 @@
 #include "base/bytes.h"
 #include "base/checksum.h"
 #include "base/counters.h"
+#include "store/wake.h"
 
 namespace headrace {
 
@@ -62,13 +63,18 @@ inline uint64_t clipped_length(const ReadRequest& request, uint64_t size) {
 
 /// Receives one read. Calls come from the store's threads, one at a time, and must not block.
 /// Retries stay hidden: the sink sees each byte once, in order, all from one version. An exception
-/// from `begin` or `write` ends the read and is handed to `finish`.
+/// from any call but `finish` ends the read and is handed to `finish`.
 class ReadSink {
  public:
   virtual ~ReadSink() = default;
 
   /// Called once before any byte, when the reply has been checked. `length` bytes will follow.
   virtual void begin(const ObjectInfo& /*object*/, uint64_t /*length*/) {}
+  /// How many of the next `wanted` bytes the sink can take now. A store asks before each
+  /// `next_destination` and `write`, writes no more than that, and asks again for the rest. Zero
+  /// pauses this read alone, and the store does not ask again until `wake` is called. A paused read
+  /// never times out and holds up no other; `finish` may still come, as on cancellation.
+  virtual size_t room(size_t wanted, const Wake& /*wake*/) { return wanted; }
   /// Where the next bytes belong, if that is one run of memory. A store that can fill it without
   /// a copy does so, and then calls `write` with a span that starts at the same address.
   virtual MutableBytes next_destination() { return {}; }
@@ -140,6 +146,12 @@ class Store {
                                               const IoContext& io) = 0;
   /// Removing what does not exist succeeds.
   virtual void remove(const std::string& key, const IoContext& io) = 0;
+
+  /// What this store has looked up at a cost to a quota: the Hub's commit, listings and locations
+  /// of files. Empty for other stores. It may hold signed URLs, so it is never shown or stored.
+  virtual std::string export_lookups() const { return {}; }
+  /// Takes over, before its first request, what a store of the same URL has looked up.
+  virtual void import_lookups(std::string_view /*lookups*/) {}
 };
 
 /// Settings for one URL that override the environment, such as "endpoint_url" and "region".
@@ -156,20 +168,22 @@ struct Location {
   Location child(std::string_view name) const { return {store, folder().append(name)}; }
 };
 
-/// Opens any number of URLs under one set of options. Thread-safe; copies share their stores.
+/// Opens any number of URLs under one set of options and one copy of the environment, which the
+/// constructor takes. Its stores are freed with it and their Locations. Each Hub repository stays
+/// at one commit. Thread-safe; copies share their stores.
 class StoreSet {
  public:
-  explicit StoreSet(StorageOptions options = {}) : options_(std::move(options)) {}
+  explicit StoreSet(StorageOptions options = {});
 
-  /// As `open_location`.
+  /// Resolves a path, file://, s3://, gs://, hf:// or http(s):// URL, without any request.
   Location open(std::string_view url) const;
 
  private:
-  StorageOptions options_;
+  class Stores;
+  std::shared_ptr<Stores> stores_;
 };
 
-/// Resolves a path, file://, s3://, gs://, hf:// or http(s):// URL, without any request. Equal
-/// buckets and options give the same store, so connections and credentials are reused.
+/// Opens one URL in a StoreSet of its own. Connections and credentials are reused all the same.
 Location open_location(std::string_view url, const StorageOptions& options = {});
 
 }  // namespace headrace

@@ -9,6 +9,8 @@
 #include <mutex>
 #include <thread>
 
+#include "base/environment.h"
+#include "base/error.h"
 #include "base/parallel.h"
 #include "base/per_process.h"
 
@@ -23,8 +25,12 @@ class FilePool {
     {
       const std::lock_guard lock(mutex_);
       if (tasks_.size() >= idle_ && threads_ < max_threads_) {
-        start_background_thread("headrace-file", [this] { work(); });
-        ++threads_;
+        try {
+          start_background_thread("headrace-file", [this] { work(); });
+          ++threads_;
+        } catch (const Error&) {
+          if (threads_ == 0) throw;
+        }
       }
       tasks_.push_back(std::move(task));
     }
@@ -59,7 +65,9 @@ constinit PerProcess<FilePool> file_pool;
 }  // namespace
 
 void start_background_thread(const char* name, std::function<void()> body) {
-  std::thread([name, body = std::move(body)] {
+  // It outlives the caller's job, and may be started from any thread, so it reads no variables.
+  const EnvironmentScope scope(Environment::none());
+  start_thread([name, body = std::move(body)](const std::stop_token&) {
     sigset_t signals;
     sigemptyset(&signals);
     for (const int signal : {SIGPIPE, SIGINT, SIGTERM, SIGHUP, SIGCHLD})

@@ -52,7 +52,7 @@ class Cache : public std::enable_shared_from_this<Cache> {
   void fetch();
 
   const Source source_;
-  PerProcess<State> state_;
+  OwnedPerProcess<State> state_;
 };
 
 /// Who one store's requests come from.

@@ -7,6 +7,7 @@
 #include <ctime>
 #include <nlohmann/json.hpp>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "store/credentials/run_tool.h"
@@ -155,14 +156,11 @@ Credentials ask(const std::vector<Tool>& tools, std::string_view extra,
 
 std::shared_ptr<Cache> shared_cache(const char* extra, const std::string& profile,
                                     std::vector<Tool> tools) {
-  static constinit PerProcess<remote::Registry<Cache>> caches;
+  static constinit PerProcess<remote::Registry<Cache, 16>> caches;
   return caches->find_or_make(extra + profile + '\0' + environment_fingerprint(), [&] {
-    // Copied now, since another thread may be changing it when the time comes to refresh.
-    std::vector<std::string> environment;
-    for (char** entry = environ; *entry != nullptr; ++entry) environment.emplace_back(*entry);
     return std::make_shared<Cache>(
-        [extra, tools = std::move(tools), environment = std::move(environment)] {
-          return ask(tools, extra, environment);
+        [extra, tools = std::move(tools), environment = Environment::current()] {
+          return ask(tools, extra, environment.entries());
         });
   });
 }

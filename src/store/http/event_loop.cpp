@@ -139,7 +139,7 @@ EventLoop::RunningTransfer EventLoop::send(Request request, const Network& netwo
     idle_handles_.push_back(fresh);
   }
   RunningTransfer transfer(
-      new Transfer(idle_handles_.back(), std::move(request), network, listener), {this});
+      new Transfer(*this, idle_handles_.back(), std::move(request), network, listener), {this});
   idle_handles_.pop_back();
   if (curl_multi_add_handle(multi_, transfer->easy()) != CURLM_OK) throw std::bad_alloc();
   return transfer;
@@ -221,7 +221,8 @@ void EventLoop::watch(int socket, int what) {
   epoll_event event{.events = ((what & CURL_POLL_IN) != 0 ? EPOLLIN : 0U) |
                               ((what & CURL_POLL_OUT) != 0 ? EPOLLOUT : 0U),
                     .data = {.fd = socket}};
-  if (what == CURL_POLL_REMOVE) {
+  // A paused transfer's socket would still report a hang-up, again and again.
+  if (what == CURL_POLL_REMOVE || what == CURL_POLL_NONE) {
     epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, socket, nullptr);
   } else if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, socket, &event) != 0) {
     epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, socket, &event);

@@ -29,6 +29,7 @@ std::string_view cut_tail(std::string_view& text, char separator) {
 }  // namespace
 
 uint64_t Request::body_size() const {
+  if (pulled_body) return pulled_body->size();
   uint64_t size = 0;
   for (const Bytes piece : body) size += piece.size();
   return size;

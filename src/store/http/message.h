@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -8,6 +9,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "store/wake.h"
 
 // HTTP messages as values, and pure functions over their parts.
 namespace headrace::http {
@@ -16,6 +18,28 @@ namespace headrace::http {
 using Headers = std::vector<std::pair<std::string, std::string>>;
 using Query = std::vector<std::pair<std::string, std::string>>;
 
+/// One attempt's pass over a Body. It is made, called and destroyed on a transport thread, before
+/// the request's outcome is delivered, and must not block.
+class BodyReader {
+ public:
+  virtual ~BodyReader() = default;
+
+  /// Copies the next bytes, those from `offset`, to the start of `into`, which is not empty and
+  /// ends within the body. Returns their number. Zero pauses the attempt, which does not ask again,
+  /// and does not time out, until `wake` is called. An exception fails the request for good.
+  virtual size_t fill(uint64_t offset, MutableBytes into, const Wake& wake) = 0;
+};
+
+/// A request's body that is pulled as the socket drains. Each retry and each hedge opens a reader
+/// of its own and starts from 0, so two may be open at once.
+class Body {
+ public:
+  virtual ~Body() = default;
+
+  virtual uint64_t size() const = 0;
+  virtual std::unique_ptr<BodyReader> open() = 0;
+};
+
 struct Request {
   std::string method = "GET";
   std::string url;
@@ -23,6 +47,7 @@ struct Request {
   std::vector<Bytes> body;  ///< Borrowed pieces, sent one after another.
   /// `authorization` is dropped on the way to another host; other headers are not.
   bool follow_redirects = false;
+  std::shared_ptr<Body> pulled_body;  ///< If set, it is sent in place of `body`.
 
   uint64_t body_size() const;
   bool is_read() const { return method == "GET" || method == "HEAD"; }

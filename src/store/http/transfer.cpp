@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "store/http/event_loop.h"
 
 namespace headrace::http {
 namespace {
@@ -39,6 +40,7 @@ TransportError classify(CURLcode code, const Request& request, std::string_view 
     case CURLE_TOO_MANY_REDIRECTS:
       return {Kind::kFinal,
               fmt::format("cannot use {} ({}); check the URL", origin, curl_easy_strerror(code))};
+    case CURLE_SEND_FAIL_REWIND:
     case CURLE_ABORTED_BY_CALLBACK:
       return {Kind::kBroken, fmt::format("{} closed the connection without a reply", origin)};
     default:
@@ -66,53 +68,58 @@ curl_socket_t open_socket(void* /*user*/, curlsocktype /*purpose*/, curl_sockadd
   return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
 }
 
-bool has_sent_request(CURL* easy) {
-  long bytes = 0;
-  curl_easy_getinfo(easy, CURLINFO_REQUEST_SIZE, &bytes);
-  return bytes > 0;
-}
-
-/// When a reused connection closes without a reply, libcurl sends the request again and tells
-/// nobody. A writer must know, since the first one may have taken effect.
-int refuse_second_sending(void* easy, char* /*server*/, char* /*client*/, int /*server_port*/,
-                          int /*client_port*/) {
-  return has_sent_request(easy) ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
-}
-
 }  // namespace
 
-Transfer::Transfer(void* easy, Request request, const Network& network, Listener& listener)
-    : easy_(easy), request_(std::move(request)), listener_(&listener) {
+Transfer::Transfer(EventLoop& loop, void* easy, Request request, const Network& network,
+                   Listener& listener)
+    : easy_(easy),
+      request_(std::move(request)),
+      listener_(&listener),
+      body_size_(request_.body_size()) {
+  if (request_.pulled_body) {
+    reader_ = request_.pulled_body->open();
+    self_ = std::make_shared<Transfer*>(this);
+    wake_sender_ = [&loop, weak = std::weak_ptr(self_)] {
+      loop.post([weak] {
+        const std::shared_ptr<Transfer*> self = weak.lock();
+        if (self && std::exchange((*self)->sending_paused_, false)) (*self)->update_pauses();
+      });
+    };
+  }
   static_assert(sizeof error_text_ >= CURL_ERROR_SIZE);
   set_connection_options(network);
   set_request_options();
 
   curl_easy_setopt(easy_, CURLOPT_PRIVATE, this);
   curl_easy_setopt(easy_, CURLOPT_ERRORBUFFER, error_text_.data());
-  for (const CURLoption option :
-       {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_READDATA, CURLOPT_SEEKDATA}) {
+  for (const CURLoption option : {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_READDATA,
+                                  CURLOPT_SEEKDATA, CURLOPT_PREREQDATA}) {
     curl_easy_setopt(easy_, option, this);
   }
   const curl_write_callback on_header = [](char* data, size_t, size_t size, void* self) {
     return static_cast<Transfer*>(self)->take_header({data, size}) ? size : 0;
   };
-  const curl_write_callback on_body = [](char* data, size_t, size_t size, void* pointer) {
-    Transfer& self = *static_cast<Transfer*>(pointer);
-    self.announce_head();
-    if (self.listener_ == nullptr) return size_t{0};
-    self.bytes_received_ += size;
-    self.listener_->on_body(self, bytes_of({data, size}));
-    return size;
+  const curl_write_callback on_body = [](char* data, size_t, size_t size, void* self) {
+    return static_cast<Transfer*>(self)->take_body(bytes_of({data, size}));
   };
   const curl_read_callback on_room = [](char* data, size_t, size_t size, void* self) {
     return static_cast<Transfer*>(self)->fill(std::as_writable_bytes(std::span(data, size)));
   };
-  // libcurl starts again when a reused connection turns out to be closed.
+  // libcurl starts again when a reused connection turns out to be closed. Once some of the body has
+  // left, that is for a new attempt to do.
   const curl_seek_callback on_rewind = [](void* pointer, curl_off_t offset, int origin) {
     Transfer& self = *static_cast<Transfer*>(pointer);
-    self.piece_ = self.piece_offset_ = 0;
+    if (self.bytes_sent_ > 0) return CURL_SEEKFUNC_FAIL;
     return offset == 0 && origin == SEEK_SET ? CURL_SEEKFUNC_OK : CURL_SEEKFUNC_FAIL;
   };
+  // When a reused connection closes without a reply, libcurl sends the request again and tells
+  // nobody. A writer must know, since the first one may have taken effect.
+  const curl_prereq_callback on_connected = [](void* pointer, char*, char*, int, int) {
+    Transfer& self = *static_cast<Transfer*>(pointer);
+    const bool again = std::exchange(self.connected_, true);
+    return again && !self.request_.is_read() ? CURL_PREREQFUNC_ABORT : CURL_PREREQFUNC_OK;
+  };
+  curl_easy_setopt(easy_, CURLOPT_PREREQFUNCTION, on_connected);
   curl_easy_setopt(easy_, CURLOPT_HEADERFUNCTION, on_header);
   curl_easy_setopt(easy_, CURLOPT_WRITEFUNCTION, on_body);
   curl_easy_setopt(easy_, CURLOPT_READFUNCTION, on_room);
@@ -174,10 +181,8 @@ void Transfer::set_request_options() {
   if (request_.method == "PUT" || request_.method == "POST") {
     curl_easy_setopt(easy_, CURLOPT_UPLOAD, 1L);
     curl_easy_setopt(easy_, CURLOPT_UPLOAD_BUFFERSIZE, kBufferBytes);
-    curl_easy_setopt(easy_, CURLOPT_INFILESIZE_LARGE, curl_off_t(request_.body_size()));
+    curl_easy_setopt(easy_, CURLOPT_INFILESIZE_LARGE, curl_off_t(body_size_));
     add_header("Expect:");
-    curl_easy_setopt(easy_, CURLOPT_PREREQFUNCTION, refuse_second_sending);
-    curl_easy_setopt(easy_, CURLOPT_PREREQDATA, easy_);
   }
   add_header(fmt::format("user-agent: headrace/{}", version()));
   for (const auto& [name, value] : request_.headers) {
@@ -205,8 +210,57 @@ void Transfer::announce_head() {
   listener_->on_head(*this);
 }
 
+void Transfer::detach() {
+  listener_ = nullptr;
+  self_.reset();
+  reader_.reset();
+  request_.pulled_body.reset();
+}
+
+size_t Transfer::take_body(Bytes bytes) {
+  announce_head();
+  if (listener_ == nullptr) return 0;
+  if (taken_before_pause_ < bytes.size()) {
+    const size_t taken = listener_->on_body(*this, bytes.subspan(taken_before_pause_));
+    bytes_received_ += taken;
+    taken_before_pause_ += taken;
+  }
+  if (taken_before_pause_ < bytes.size()) {
+    receiving_paused_ = true;
+    return CURL_WRITEFUNC_PAUSE;
+  }
+  taken_before_pause_ -= bytes.size();
+  return bytes.size();
+}
+
+void Transfer::resume_receiving() {
+  if (std::exchange(receiving_paused_, false)) update_pauses();
+}
+
+void Transfer::update_pauses() {
+  const CURLcode code = curl_easy_pause(
+      easy_, (receiving_paused_ ? CURLPAUSE_RECV : 0) | (sending_paused_ ? CURLPAUSE_SEND : 0));
+  if (code != CURLE_OK) end(code);
+}
+
+size_t Transfer::pull(MutableBytes buffer) {
+  buffer = buffer.first(std::min<uint64_t>(buffer.size(), body_size_ - bytes_sent_));
+  if (buffer.empty()) return 0;
+  if (sending_paused_) return CURL_READFUNC_PAUSE;
+  try {
+    const size_t filled = reader_->fill(bytes_sent_, buffer, wake_sender_);
+    bytes_sent_ += filled;
+    sending_paused_ = filled == 0;
+    return sending_paused_ ? CURL_READFUNC_PAUSE : filled;
+  } catch (...) {
+    listener_->on_body_error(std::current_exception());
+    return CURL_READFUNC_ABORT;
+  }
+}
+
 size_t Transfer::fill(MutableBytes buffer) {
   if (listener_ == nullptr) return CURL_READFUNC_ABORT;
+  if (reader_) return pull(buffer);
   size_t filled = 0;
   while (filled < buffer.size() && piece_ < request_.body.size()) {
     const Bytes rest = request_.body[piece_].subspan(piece_offset_);
@@ -229,8 +283,7 @@ void Transfer::end(int curl_code) {
     announce_head();
     if (listener_ != nullptr) listener_->on_end(*this, nullptr);
   } else if (listener_ != nullptr) {
-    const TransportError error =
-        classify(code, request_, error_text_.data(), has_sent_request(easy_));
+    const TransportError error = classify(code, request_, error_text_.data(), connected_);
     listener_->on_end(*this, &error);
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <exception>
 #include <memory>
 #include <string>
 
@@ -9,6 +10,8 @@
 struct curl_slist;
 
 namespace headrace::http {
+
+class EventLoop;
 
 /// How servers are reached, and whom to trust.
 struct Network {
@@ -38,7 +41,10 @@ class Transfer {
    public:
     /// The status and headers are in; called just before the first byte of the body, or the end.
     virtual void on_head(Transfer& transfer) noexcept = 0;
-    virtual void on_body(Transfer& transfer, Bytes bytes) noexcept = 0;
+    /// Returns how many bytes it took. Fewer than all pauses the transfer until `resume_receiving`.
+    virtual size_t on_body(Transfer& transfer, Bytes bytes) noexcept = 0;
+    /// The request's pulled body threw.
+    virtual void on_body_error(std::exception_ptr error) noexcept = 0;
     /// `error` is null after a whole reply.
     virtual void on_end(Transfer& transfer, const TransportError* error) noexcept = 0;
 
@@ -47,7 +53,8 @@ class Transfer {
   };
 
   /// Sets up the libcurl handle `easy`.
-  Transfer(void* easy, Request request, const Network& network, Listener& listener);
+  Transfer(EventLoop& loop, void* easy, Request request, const Network& network,
+           Listener& listener);
   Transfer(const Transfer&) = delete;
   Transfer& operator=(const Transfer&) = delete;
   ~Transfer();
@@ -57,11 +64,16 @@ class Transfer {
   Reply& reply() { return reply_; }
   uint64_t bytes_sent() const { return bytes_sent_; }
   uint64_t bytes_received() const { return bytes_received_; }
+  uint64_t body_size() const { return body_size_; }
+  /// Whether the request's pulled body has nothing to give.
+  bool waits_for_body() const { return sending_paused_; }
+  /// Offers the listener the bytes that it left. Not from within the listener's calls.
+  void resume_receiving();
 
   // For the EventLoop.
   void* easy() const { return easy_; }
   /// From now on neither the listener nor the request's body is touched.
-  void detach() { listener_ = nullptr; }
+  void detach();
   void end(int curl_code);
 
  private:
@@ -69,14 +81,27 @@ class Transfer {
   void set_request_options();
   void announce_head();
   bool take_header(std::string_view line);
+  size_t take_body(Bytes bytes);
   size_t fill(MutableBytes buffer);
+  size_t pull(MutableBytes buffer);
+  void update_pauses();
 
   void* easy_;
   Request request_;
   Listener* listener_;
   curl_slist* header_list_ = nullptr;
   Reply reply_;
+  bool connected_ = false;
   bool head_announced_ = false;
+  const uint64_t body_size_;
+  std::unique_ptr<BodyReader> reader_;
+  /// How a late `wake_sender_` finds out that the transfer is gone.
+  std::shared_ptr<Transfer*> self_;
+  Wake wake_sender_;
+  bool sending_paused_ = false;
+  bool receiving_paused_ = false;
+  /// After a pause libcurl offers a whole chunk again, of which the listener has taken this much.
+  size_t taken_before_pause_ = 0;
   size_t piece_ = 0;
   size_t piece_offset_ = 0;
   uint64_t bytes_sent_ = 0;

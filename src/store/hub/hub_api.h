@@ -26,6 +26,7 @@ class HubApi final : public remote::Service {
  public:
   HubApi(Repository repository, const StoreSettings& settings,
          remote::ConnectionSettings connection);
+  ~HubApi() override { delete commit_; }
 
   /// Null while the answer is on its way; throws if it did not come.
   std::shared_ptr<const ResolvedFile> resolve(const std::string& key);
@@ -73,7 +74,7 @@ class HubApi final : public remote::Service {
   const bool offline_;
   /// Set once. Not behind a mutex, so that a forked child can keep the same commit.
   std::atomic<const std::string*> commit_ = nullptr;
-  PerProcess<Lookups> lookups_;
+  OwnedPerProcess<Lookups> lookups_;
 };
 
 }  // namespace headrace::hub

@@ -13,24 +13,24 @@ constexpr double kPollSeconds = 0.002;
 class HubStore final : public remote::RemoteStore {
  public:
   HubStore(const Repository& repository, const StoreSettings& options)
-      : RemoteStore(options), api_(repository, options, settings()) {}
+      : RemoteStore(options), api_(std::make_shared<HubApi>(repository, options, settings())) {}
 
   StoreCapabilities capabilities() const override {
     return {.write = false, .ranges = honours_ranges()};
   }
-  std::string url(std::string_view key) const override { return api_.url(key); }
+  std::string url(std::string_view key) const override { return api_->url(key); }
 
   std::optional<ObjectInfo> stat(const std::string& key, const IoContext& io) override {
     if (key.empty() || key.ends_with('/')) return std::nullopt;
     std::shared_ptr<const ResolvedFile> file;
-    while ((file = api_.resolve(key)) == nullptr) sleep_for(kPollSeconds, io.stop);
+    while ((file = api_->resolve(key)) == nullptr) sleep_for(kPollSeconds, io.stop);
     if (file->url.empty()) return std::nullopt;
     if (!file->size || file->version.empty()) return remote::stat_by_reading(*this, key, io);
     return ObjectInfo{key, *file->size, file->version};
   }
 
   ListPage list(const ListRequest& request, const IoContext& io) override {
-    return api_.list(request, io);
+    return api_->list(request, io);
   }
 
   void read(ReadRequest request, ReadSink& sink, const IoContext& io) override {
@@ -46,32 +46,34 @@ class HubStore final : public remote::RemoteStore {
   };
 
   bool authorize(http::Request& request, remote::Grant& grant) override {
-    Source source{request.url, api_.resolve(request.url)};
+    Source source{request.url, api_->resolve(request.url)};
     if (!source.file) return false;
     if (source.file->url.empty()) {
       fail(ErrorKind::kNotFound, "not found; check the names of the repository and the file");
     }
     request.url = source.file->url;
     grant = std::make_shared<Source>(std::move(source));
-    return api_.authorize(request, grant);
+    return api_->authorize(request, grant);
   }
 
   remote::Failure diagnose(const http::Request& request, const remote::Grant& grant,
                            const http::Reply& reply) override {
-    if (api_.is_own(request)) return api_.diagnose(request, grant, reply);
+    if (api_->is_own(request)) return api_->diagnose(request, grant, reply);
     remote::Failure failure = remote::failure_from_status(request, reply, "");
     if (failure.kind == ErrorKind::kPermissionDenied) {
       // The signed URL has probably expired.
       const auto& source = *static_cast<const Source*>(grant.get());
-      api_.forget(source.key, source.file.get());
+      api_->forget(source.key, source.file.get());
       failure.next = remote::Failure::Next::kRetryBriefly;
     }
     return failure;
   }
 
-  std::string version_of(const http::Reply& reply) const override { return api_.version_of(reply); }
+  std::string version_of(const http::Reply& reply) const override {
+    return api_->version_of(reply);
+  }
 
-  HubApi api_;
+  const std::shared_ptr<HubApi> api_;
 };
 
 }  // namespace

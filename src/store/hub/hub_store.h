@@ -8,7 +8,7 @@
 
 namespace headrace::hub {
 
-/// One commit of a repository on the Hugging Face Hub. It must never be destroyed.
+/// One commit of a repository on the Hugging Face Hub.
 std::shared_ptr<Store> make_store(const Repository& repository, const StoreSettings& settings);
 
 }  // namespace headrace::hub

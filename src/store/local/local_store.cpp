@@ -4,7 +4,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
+#include <functional>
 
 #include "base/buffer.h"
 #include "base/error.h"
@@ -42,42 +44,112 @@ ObjectInfo describe_open_file(const FileDescriptor& file, const std::string& pat
        path);
 }
 
-MutableBytes next_block(ReadSink& sink, uint64_t remaining) {
+MutableBytes next_block(ReadSink& sink, uint64_t room) {
   MutableBytes block = sink.next_destination();
   if (block.empty()) {
     thread_local const Buffer scratch(kScratchBytes);
     block = scratch.bytes();
   }
-  return block.first(std::min<uint64_t>({block.size(), remaining, kMaxDirectRead}));
+  return block.first(std::min<uint64_t>(block.size(), room));
 }
 
-void read_range(const ReadRequest& request, ReadSink& sink, const IoContext& io) {
-  throw_if_stopped(io.stop);
-  if (io.counters != nullptr) ++io.counters->requests;
-  // O_NONBLOCK keeps a named pipe from hanging the open.
-  const FileDescriptor file(open(request.key.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  if (!file) fail_errno(request.key, "open");
-  const ObjectInfo object = describe_open_file(file, request.key);
-  if (!request.version.empty() && request.version != object.version) fail_changed(request.key);
+/// One read. While its sink has no room it is parked, and holds neither a thread nor a descriptor.
+class FileRead : public std::enable_shared_from_this<FileRead> {
+ public:
+  FileRead(ReadRequest request, ReadSink& sink, IoContext io)
+      : request_(std::move(request)), sink_(sink), io_(std::move(io)) {}
 
-  uint64_t offset = request.offset;
-  uint64_t remaining = clipped_length(request, object.size);
-  sink.begin(object, remaining);
-  while (remaining > 0) {
-    throw_if_stopped(io.stop);
-    const MutableBytes block = next_block(sink, remaining);
-    const ssize_t count = pread(file.get(), block.data(), block.size(), static_cast<off_t>(offset));
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) fail_errno(request.key, "read");
-    if (count == 0) fail_changed(request.key);
-    if (io.counters != nullptr) io.counters->bytes_read += count;
-    sink.write(block.first(count));
-    offset += count;
-    remaining -= count;
+  void start() {
+    self_ = shared_from_this();
+    wake_ = [weak = weak_from_this()] {
+      if (const auto self = weak.lock()) self->unpark();
+    };
+    on_stop_.emplace(io_.stop, wake_);
+    schedule();
   }
-  // Unlike an object, a file can be rewritten in place.
-  if (describe_open_file(file, request.key).version != object.version) fail_changed(request.key);
-}
+
+ private:
+  enum class State : uint8_t { kRunning, kWoken, kParked };
+
+  void unpark() {
+    if (state_.exchange(State::kWoken) == State::kParked) schedule();
+  }
+
+  /// Only a pool without any thread refuses, so this never finishes a read that has begun.
+  void schedule() {
+    try {
+      run_on_file_thread([this] { run(); });
+    } catch (...) {
+      finish(std::current_exception());
+    }
+  }
+
+  void run() {
+    try {
+      if (!read_until_paused()) return;
+    } catch (...) {
+      return finish(std::current_exception());
+    }
+    finish(nullptr);
+  }
+
+  void finish(std::exception_ptr error) {
+    const std::shared_ptr<FileRead> self = std::move(self_);
+    sink_.finish(std::move(error));
+  }
+
+  /// False if it has parked, after which another thread may already be running it.
+  bool read_until_paused() {
+    throw_if_stopped(io_.stop);
+    const std::string& path = request_.key;
+    if (!begun_ && io_.counters != nullptr) ++io_.counters->requests;
+    // O_NONBLOCK keeps a named pipe from hanging the open.
+    const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    if (!file) fail_errno(path, "open");
+    const ObjectInfo object = describe_open_file(file, path);
+    if (!request_.version.empty() && request_.version != object.version) fail_changed(path);
+    if (!std::exchange(begun_, true)) {
+      request_.version = object.version;
+      remaining_ = clipped_length(request_, object.size);
+      sink_.begin(object, remaining_);
+    }
+    while (remaining_ > 0) {
+      state_ = State::kRunning;
+      throw_if_stopped(io_.stop);
+      const uint64_t wanted = std::min(remaining_, kMaxDirectRead);
+      if (const uint64_t room = sink_.room(wanted, wake_); room > 0) {
+        read_block(file, next_block(sink_, std::min(room, wanted)));
+      } else if (State running = State::kRunning;
+                 state_.compare_exchange_strong(running, State::kParked)) {
+        return false;
+      }
+    }
+    // Unlike an object, a file can be rewritten in place.
+    if (describe_open_file(file, path).version != object.version) fail_changed(path);
+    return true;
+  }
+
+  void read_block(const FileDescriptor& file, MutableBytes block) {
+    const ssize_t count = TEMP_FAILURE_RETRY(
+        pread(file.get(), block.data(), block.size(), static_cast<off_t>(request_.offset)));
+    if (count < 0) fail_errno(request_.key, "read");
+    if (count == 0) fail_changed(request_.key);
+    if (io_.counters != nullptr) io_.counters->bytes_read += count;
+    sink_.write(block.first(count));
+    request_.offset += count;
+    remaining_ -= count;
+  }
+
+  ReadRequest request_;  ///< Its offset advances.
+  ReadSink& sink_;
+  const IoContext io_;
+  std::shared_ptr<FileRead> self_;  ///< Until it has finished.
+  std::atomic<State> state_ = State::kRunning;
+  Wake wake_;
+  std::optional<std::stop_callback<Wake>> on_stop_;
+  bool begun_ = false;
+  uint64_t remaining_ = 0;
+};
 
 class LocalStore final : public Store {
  public:
@@ -102,15 +174,7 @@ class LocalStore final : public Store {
   }
 
   void read(ReadRequest request, ReadSink& sink, const IoContext& io) override {
-    run_on_file_thread([request = std::move(request), &sink, io] {
-      std::exception_ptr error;
-      try {
-        read_range(request, sink, io);
-      } catch (...) {
-        error = std::current_exception();
-      }
-      sink.finish(std::move(error));
-    });
+    std::make_shared<FileRead>(std::move(request), sink, io)->start();
   }
 
   std::unique_ptr<ObjectWriter> write(const std::string& key, const WriteOptions& options,
@@ -127,6 +191,10 @@ class LocalStore final : public Store {
 
 }  // namespace
 
-std::shared_ptr<Store> make_local_store() { return std::make_shared<LocalStore>(); }
+std::shared_ptr<Store> local_store() {
+  // Never destroyed, since other threads may use it while the program exits.
+  static Store* const store = new LocalStore;
+  return {std::shared_ptr<Store>(), store};
+}
 
 }  // namespace headrace

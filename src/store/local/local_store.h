@@ -7,6 +7,6 @@
 namespace headrace {
 
 /// The file system as a store whose keys are absolute paths.
-std::shared_ptr<Store> make_local_store();
+std::shared_ptr<Store> local_store();
 
 }  // namespace headrace

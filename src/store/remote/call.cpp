@@ -25,6 +25,8 @@ constexpr double kIdleShareOfTimeout = 0.25;
 /// An upload is hedged later: its last megabytes wait unseen in the kernel, then on the store's
 /// disk.
 constexpr double kUploadPatience = 16;
+/// A call that has been paused for this long no longer keeps others waiting.
+constexpr double kPauseThatYieldsSeconds = 0.1;
 constexpr size_t kMaxErrorBody = 64 * kKiB;
 
 /// Between half and all of an exponentially growing wait, so that clients do not return in step.
@@ -44,7 +46,7 @@ void Call::launch(const std::shared_ptr<Call>& call) {
 }
 
 Call::Call(Service& service, std::string key, IoContext io, double timeout_seconds)
-    : service_(service),
+    : service_(service.shared_from_this()),
       traffic_(service.traffic()),
       key_(std::move(key)),
       io_(std::move(io)),
@@ -60,12 +62,45 @@ void Call::guarded(Body&& body) noexcept {
 }
 
 void Call::fail_with(ErrorKind kind, std::string_view message) const {
-  fail(kind, "{}: {}", service_.url(key_), message);
+  fail(kind, "{}: {}", service_->url(key_), message);
 }
 
 void Call::start(http::EventLoop& loop) noexcept {
   loop_ = &loop;
-  guarded([&] { request_slot(); });
+  guarded([&] {
+    wake_ = [&loop, weak = weak_from_this()] {
+      loop.post([weak] {
+        if (const auto self = weak.lock()) self->guarded([&] { self->resume(); });
+      });
+    };
+    request_slot();
+  });
+}
+
+void Call::pause() {
+  paused_ = true;
+  drop(hedge_);
+}
+
+void Call::resume() {
+  if (!std::exchange(paused_, false)) return;
+  paused_seconds_ = 0;
+  if (state_ == State::kDraining) return drain_and_finish();
+  if (!first_.transfer) return;
+  first_.wait_began_at = monotonic_seconds();
+  first_.transfer->resume_receiving();
+}
+
+bool Call::is_paused() const {
+  return paused_ || (first_.transfer && first_.transfer->waits_for_body());
+}
+
+void Call::drain_and_finish() {
+  if (!paused_) drain();
+  if (!paused_) return finish();
+  state_ = State::kDraining;
+  drop(first_);
+  release_slot();
 }
 
 void Call::request_slot() {
@@ -98,13 +133,13 @@ bool Call::send(Attempt& attempt) {
   http::Request request = next_request();
   Grant grant;
   try {
-    if (!service_.authorize(request, grant)) return false;
+    if (!service_->authorize(request, grant)) return false;
   } catch (const Error& error) {
-    if (std::string_view(error.what()).starts_with(service_.url(key_))) throw;
+    if (std::string_view(error.what()).starts_with(service_->url(key_))) throw;
     fail_with(error.kind(), error.what());
   }
   const double now = monotonic_seconds();
-  attempt = {.transfer = loop_->send(std::move(request), service_.settings().network, *this),
+  attempt = {.transfer = loop_->send(std::move(request), service_->settings().network, *this),
              .grant = std::move(grant),
              .sent_at = now,
              .wait_began_at = now};
@@ -144,6 +179,12 @@ void Call::tick() noexcept {
   if (state_ == State::kFinished) return;
   guarded([&] {
     throw_if_stopped(io_.stop);
+    if (is_paused()) {
+      // What it waits for may need a request that is queued behind it.
+      if ((paused_seconds_ += kTick) >= kPauseThatYieldsSeconds) release_slot();
+      if (io_.counters != nullptr) flush_counters(*io_.counters);
+      return;
+    }
     if (state_ == State::kBlocked) return request_slot();
     const double now = monotonic_seconds();
     if (state_ == State::kQueued) {
@@ -157,7 +198,7 @@ void Call::tick() noexcept {
       return;
     }
     if (io_.counters != nullptr) flush_counters(*io_.counters);
-    if (hedge_.transfer) watch(hedge_, now);
+    if (hedge_.transfer && !hedge_.transfer->waits_for_body()) watch(hedge_, now);
     watch(first_, now);
   });
 }
@@ -204,9 +245,9 @@ void Call::watch(Attempt& attempt, double now) {
   }
   // A hedge that is stuck too is replaced in its turn.
   const Attempt& newest = hedge_.transfer ? hedge_ : first_;
-  if (&attempt != &newest || !service_.settings().hedge || !may_hedge()) return;
+  if (&attempt != &newest || !service_->settings().hedge || !may_hedge()) return;
   const double waited = attempt.wait_seconds / (hedge_.transfer ? 2 : 1) /
-                        (transfer.request().body.empty() ? 1 : kUploadPatience);
+                        (transfer.body_size() == 0 ? 1 : kUploadPatience);
   if (traffic_.take_hedge(attempt.wait(), waited, attempt.wait_began_at, now) && send(hedge_) &&
       io_.counters != nullptr) {
     ++io_.counters->hedges;
@@ -221,7 +262,7 @@ void Call::on_head(http::Transfer& transfer) noexcept {
   guarded([&] {
     Attempt& attempt = attempt_of(transfer);
     const double now = monotonic_seconds();
-    if (transfer.request().body.empty()) {
+    if (transfer.body_size() == 0) {
       traffic_.on_progress(attempt.wait(), attempt.wait_seconds, attempt.sent_at, now);
     }
     attempt.answered = true;
@@ -244,13 +285,18 @@ void Call::on_head(http::Transfer& transfer) noexcept {
   });
 }
 
-void Call::on_body(http::Transfer& transfer, Bytes bytes) noexcept {
+size_t Call::on_body(http::Transfer& transfer, Bytes bytes) noexcept {
+  size_t taken = bytes.size();
   guarded([&] {
-    if (attempt_of(transfer).accepted) return on_data(bytes);
+    if (attempt_of(transfer).accepted) {
+      taken = paused_ ? 0 : on_data(bytes);
+      return;
+    }
     std::string& body = transfer.reply().body;
     body += text_of(bytes);
     if (body.size() > kMaxErrorBody) on_end(transfer, nullptr);
   });
+  return taken;
 }
 
 void Call::on_end(http::Transfer& transfer, const http::TransportError* error) noexcept {
@@ -266,13 +312,16 @@ void Call::on_end(http::Transfer& transfer, const http::TransportError* error) n
         failure->next = Next::kGiveUp;
       }
     } else if (attempt.accepted) {
-      failure = on_reply_end();
+      failure = on_reply_end(transfer.request());
     } else {
-      failure = service_.diagnose(transfer.request(), attempt.grant, transfer.reply());
+      failure = service_->passing_failure(transfer.request(), transfer.reply());
+      if (!failure)
+        failure = service_->diagnose(transfer.request(), attempt.grant, transfer.reply());
     }
+    if (state_ == State::kFinished) return;
     if (failure) return on_failure(attempt, *failure);
     if (hedge_.transfer) traffic_.on_needless_hedge();
-    finish();
+    drain_and_finish();
   });
 }
 

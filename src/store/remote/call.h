@@ -35,9 +35,12 @@ class Call : public http::EventLoop::Job,
   /// This reply takes over from any earlier one, unless it is refused with a Failure.
   virtual std::optional<Failure> on_reply(const http::Request& request,
                                           const http::Reply& reply) = 0;
-  virtual void on_data(Bytes bytes) = 0;
+  /// Returns how many bytes it took: all, unless it has called `pause`.
+  virtual size_t on_data(Bytes bytes) = 0;
   /// The reply is whole. Without a Failure, the call has succeeded.
-  virtual std::optional<Failure> on_reply_end() = 0;
+  virtual std::optional<Failure> on_reply_end(const http::Request& request) = 0;
+  /// After that success, hands on what was held back. If it calls `pause`, it is called again.
+  virtual void drain() {}
   /// Adds to the counters what has been received since the last time.
   virtual void flush_counters(IoCounters& /*counters*/) {}
   /// The last call; no attempt is running.
@@ -45,13 +48,16 @@ class Call : public http::EventLoop::Job,
 
   /// Ends the call without waiting for the rest of the reply.
   void finish(std::exception_ptr error = nullptr);
+  /// Takes no more of the reply, and stops the clocks, until `wake` is called.
+  void pause();
+  const Wake& wake() const { return wake_; }
   /// Says that something has been gained for good, so earlier failures no longer count.
   void forgive_failures() { failures_ = 0; }
   /// Whether an earlier attempt may have taken effect although it seemed to fail.
   bool may_have_repeated() const { return may_have_repeated_; }
   [[noreturn]] void fail_with(ErrorKind kind, std::string_view message) const;
 
-  Service& service() const { return service_; }
+  Service& service() const { return *service_; }
   const std::string& key() const { return key_; }
 
  private:
@@ -79,13 +85,15 @@ class Call : public http::EventLoop::Job,
     kBlocked,  ///< On something that the service is fetching.
     kRunning,
     kBackingOff,
+    kDraining,  ///< The reply has ended, but the subclass is paused.
     kFinished,
   };
 
   void start(http::EventLoop& loop) noexcept override;
   void tick() noexcept override;
   void on_head(http::Transfer& transfer) noexcept override;
-  void on_body(http::Transfer& transfer, Bytes bytes) noexcept override;
+  size_t on_body(http::Transfer& transfer, Bytes bytes) noexcept override;
+  void on_body_error(std::exception_ptr error) noexcept override { finish(std::move(error)); }
   void on_end(http::Transfer& transfer, const http::TransportError* error) noexcept override;
 
   template <typename Body>
@@ -93,6 +101,9 @@ class Call : public http::EventLoop::Job,
   void request_slot();
   void use_slot();
   void release_slot();
+  void resume();
+  void drain_and_finish();
+  bool is_paused() const;
   bool send(Attempt& attempt);
   void drop(Attempt& attempt);
   void watch(Attempt& attempt, double now);
@@ -102,7 +113,7 @@ class Call : public http::EventLoop::Job,
   void back_off(const Failure& failure);
   Attempt& attempt_of(const http::Transfer& transfer);
 
-  Service& service_;
+  const std::shared_ptr<Service> service_;
   Traffic& traffic_;
   const std::string key_;
   const IoContext io_;
@@ -111,6 +122,9 @@ class Call : public http::EventLoop::Job,
 
   State state_ = State::kQueued;
   bool has_slot_ = false;
+  Wake wake_;
+  bool paused_ = false;
+  double paused_seconds_ = 0;
   Attempt first_;
   Attempt hedge_;
   double queued_at_ = 0;

@@ -39,16 +39,18 @@ class ExchangeCall final : public Call {
     return std::nullopt;
   }
 
-  void on_data(Bytes bytes) override {
+  size_t on_data(Bytes bytes) override {
     reply_.body += text_of(bytes);
     if (reply_.body.size() > kMaxReplyBytes) {
       fail_with(ErrorKind::kInvalidData,
                 fmt::format("the reply is past the limit of {}; is the endpoint an object store?",
                             format_bytes(kMaxReplyBytes)));
     }
+    return bytes.size();
   }
 
-  std::optional<Failure> on_reply_end() override {
+  std::optional<Failure> on_reply_end(const http::Request& request) override {
+    if (auto failure = service().passing_failure(request, reply_)) return failure;
     try {
       if (exchange_.parse && is_success(reply_.status)) exchange_.parse(reply_);
     } catch (const Error& error) {
@@ -58,10 +60,11 @@ class ExchangeCall final : public Call {
   }
 
   void deliver(std::exception_ptr error) noexcept override {
+    exchange_.request.pulled_body.reset();
     std::exchange(done_, nullptr)(std::move(error), {std::move(reply_), may_have_repeated()});
   }
 
-  const Exchange exchange_;
+  Exchange exchange_;
   Done done_;
   http::Reply reply_;
 };

@@ -12,6 +12,8 @@ namespace {
 
 /// A reply that does not state its length is held whole, since the sink must be told the length.
 constexpr uint64_t kMaxUnsizedBytes = 256 * kMiB;
+/// An object up to this size is checked before the sink sees it, so a bad copy can be read again.
+constexpr uint64_t kMaxCheckedFirstBytes = kMiB;
 
 Failure bad_reply(std::string message) {
   return {Failure::Next::kRetry, ErrorKind::kUnavailable, std::move(message)};
@@ -70,6 +72,7 @@ class ReadCall final : public Call {
       return bad_reply("the range starts past the end");
     }
     reply_version_ = service().version_of(reply);
+    if (!size_ && request_.verify) stated_ = service().stated_checksum(reply);
     if (reply.status == 206) {
       if (!range || range->begin > next_) return bad_reply("the server sent another range");
       service().set_honours_ranges(true);
@@ -103,14 +106,24 @@ class ReadCall final : public Call {
       if (request_.version.empty()) request_.version = reply_version_;
       const uint64_t length = clipped_length(request_, *size_);
       end_ = next_ + length;
+      if (length != *size_) stated_.reset();
+      if (stated_) {
+        received_ = {stated_->kind};
+        holds_back_ = holds_back_ || length <= kMaxCheckedFirstBytes;
+        if (holds_back_) held_.reserve(length);
+      }
       sink_.begin({key(), *size_, request_.version}, length);
     }
     finish_if_rest_is_unwanted();
   }
 
-  void on_data(Bytes bytes) override {
+  size_t on_data(Bytes bytes) override {
     uncounted_ += bytes.size();
-    if (!unsized_) return pass_on(bytes);
+    if (!unsized_) {
+      const size_t taken = pass_on(bytes);
+      uncounted_ -= bytes.size() - taken;
+      return taken;
+    }
     *unsized_ += text_of(bytes);
     if (unsized_->size() > kMaxUnsizedBytes) {
       fail_with(ErrorKind::kInvalidData,
@@ -118,33 +131,72 @@ class ReadCall final : public Call {
                             "the file to a disk or an object store",
                             format_bytes(kMaxUnsizedBytes)));
     }
+    return bytes.size();
   }
 
-  /// Gives the sink those of the reply's next bytes that it wants and does not have yet.
-  void pass_on(Bytes bytes) {
+  /// Passes on those of the reply's next bytes that are wanted and new. Returns how far it got.
+  size_t pass_on(Bytes bytes) {
     const uint64_t begin = std::exchange(position_, position_ + bytes.size());
     const uint64_t stop = std::min({position_, end_, reply_end_});
     if (stop > next_) {
-      sink_.write(bytes.subspan(next_ - begin, stop - next_));
-      next_ = stop;
-      forgive_failures();
+      Bytes fresh = bytes.subspan(next_ - begin, stop - next_);
+      if (holds_back_) {
+        held_ += text_of(fresh);
+      } else {
+        fresh = fresh.first(give(fresh));
+        forgive_failures();
+      }
+      if (stated_) received_.add(fresh);
+      next_ += fresh.size();
+      if (next_ < stop) position_ = next_;
     }
     finish_if_rest_is_unwanted();
+    return position_ - begin;
+  }
+
+  /// Writes to the sink until it has no room, which pauses the call. Returns how much it took.
+  size_t give(Bytes bytes) {
+    size_t given = 0;
+    while (given < bytes.size()) {
+      const size_t count = std::min(bytes.size() - given, sink_.room(bytes.size() - given, wake()));
+      if (count == 0) {
+        pause();
+        break;
+      }
+      sink_.write(bytes.subspan(given, count));
+      given += count;
+    }
+    return given;
   }
 
   /// A reply that ends where the read does is left to end by itself, which keeps the connection.
   void finish_if_rest_is_unwanted() {
-    if (next_ == end_ && position_ != reply_end_) finish();
+    if (next_ == end_ && position_ != reply_end_ && !stated_ && !holds_back_) finish();
   }
 
-  std::optional<Failure> on_reply_end() override {
+  std::optional<Failure> on_reply_end(const http::Request& /*request*/) override {
     if (unsized_) {
+      holds_back_ = true;
       adopt_whole(unsized_->size());
       pass_on(bytes_of(*unsized_));
+      unsized_.reset();
     }
     if (next_ < end_) return bad_reply("the server sent only part of the range");
-    return std::nullopt;
+    if (!stated_ || received_ == *stated_) return std::nullopt;
+    Failure mismatch{Failure::Next::kGiveUp, ErrorKind::kInvalidData,
+                     fmt::format("the bytes that arrived do not match the store's {} checksum; try "
+                                 "again, and if it happens again the stored object is damaged",
+                                 name_of(stated_->kind))};
+    if (held_.size() == *size_ && !request_.version.empty()) {
+      mismatch.next = Failure::Next::kRetryBriefly;
+      held_.clear();
+      received_ = {stated_->kind};
+      next_ = 0;
+    }
+    return mismatch;
   }
+
+  void drain() override { drained_ += give(bytes_of(held_).subspan(drained_)); }
 
   void flush_counters(IoCounters& counters) override {
     if (uncounted_ > 0) counters.bytes_read += std::exchange(uncounted_, 0);
@@ -157,13 +209,19 @@ class ReadCall final : public Call {
   ReadSink& sink_;
   std::optional<uint64_t> size_;  ///< Of the object; set once the sink has begun.
   // Offsets in the object.
-  uint64_t next_;  ///< Of the first byte that the sink lacks.
+  uint64_t next_;  ///< Of the first byte that has not been passed on.
   uint64_t end_;
   uint64_t position_ = 0;  ///< Of the reply's next byte; never past `next_` while bytes are wanted.
   uint64_t reply_end_ = 0;
 
   std::string reply_version_;
   std::optional<std::string> unsized_;
+  std::optional<Checksum> stated_;  ///< Set if the read is checked.
+  Checksum received_;
+  /// Whether bytes go to `held_`, and to the sink only once the reply has ended.
+  bool holds_back_ = false;
+  std::string held_;
+  size_t drained_ = 0;
   bool ranged_ = false;
   bool past_the_end_ = false;
   uint64_t uncounted_ = 0;

@@ -38,6 +38,15 @@ Failure failure_from_status(const http::Request& request, const http::Reply& rep
   return failure;
 }
 
+std::string Service::request_id(const http::Reply& reply) const {
+  constexpr size_t kMaxLength = 128;
+  for (const char* name : {"x-amz-request-id", "x-guploader-uploadid", "x-request-id"}) {
+    const std::string_view id = reply.header(name);
+    if (!id.empty()) return printable(id.substr(0, kMaxLength));
+  }
+  return {};
+}
+
 std::string bare_etag(std::string_view etag) {
   if (etag.starts_with("W/")) etag.remove_prefix(2);
   if (etag.size() >= 2 && etag.front() == '"' && etag.back() == '"') {

@@ -2,9 +2,11 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
+#include "base/checksum.h"
 #include "base/error.h"
 #include "base/per_process.h"
 #include "store/http/transfer.h"
@@ -43,8 +45,8 @@ struct ConnectionSettings {
 using Grant = std::shared_ptr<const void>;
 
 /// The part of a remote store that differs between protocols. The virtual methods run on transport
-/// threads and must not block. A service lives as long as the process.
-class Service {
+/// threads and must not block. A shared_ptr must own it, which its calls then share.
+class Service : public std::enable_shared_from_this<Service> {
  public:
   explicit Service(ConnectionSettings settings) : settings_(std::move(settings)) {}
   virtual ~Service() = default;
@@ -57,7 +59,20 @@ class Service {
   /// Explains a reply that is not a success.
   virtual Failure diagnose(const http::Request& request, const Grant& grant,
                            const http::Reply& reply) = 0;
+  /// A failure that will pass, such as throttling, where the reply's error code says so whatever
+  /// its status. Asked first of every whole reply but an object's bytes, expected ones and 200
+  /// included.
+  virtual std::optional<Failure> passing_failure(const http::Request& /*request*/,
+                                                 const http::Reply& /*reply*/) const {
+    return std::nullopt;
+  }
+  /// What the store's operator calls this request; messages show it. Empty if the reply has none.
+  virtual std::string request_id(const http::Reply& reply) const;
 
+  /// The CRC of the whole object, if the headers of a read's reply state one.
+  virtual std::optional<Checksum> stated_checksum(const http::Reply& /*reply*/) const {
+    return std::nullopt;
+  }
   /// The version of the object that a read's reply comes from; empty if it does not say.
   virtual std::string version_of(const http::Reply& reply) const = 0;
   /// Asks the server to refuse a read unless the object is `version`, where it can be trusted to.
@@ -74,7 +89,7 @@ class Service {
 
  private:
   const ConnectionSettings settings_;
-  PerProcess<Traffic> traffic_;
+  OwnedPerProcess<Traffic> traffic_;
   std::atomic<bool> honours_ranges_ = true;
 };
 

@@ -75,7 +75,7 @@ void sign(http::Request& request, const credentials::Credentials& keys, std::str
   const http::UrlParts url = http::split_url(request.url);
   const std::string time = timestamp(now);
   const std::string_view day = std::string_view(time).substr(0, 8);
-  const std::string_view payload = request.body.empty() ? kHashOfNothing : "UNSIGNED-PAYLOAD";
+  const std::string_view payload = request.body_size() == 0 ? kHashOfNothing : "UNSIGNED-PAYLOAD";
 
   http::Headers& headers = request.headers;
   headers.emplace_back("host", url.host);

@@ -69,27 +69,28 @@ class WebStore final : public remote::RemoteStore {
 
 class QueryView final : public Store {
  public:
-  QueryView(WebStore& store, std::string query) : store_(store), query_(std::move(query)) {}
+  QueryView(std::shared_ptr<WebStore> store, std::string query)
+      : store_(std::move(store)), query_(std::move(query)) {}
 
-  StoreCapabilities capabilities() const override { return store_.capabilities(); }
-  std::string url(std::string_view key) const override { return store_.url(key); }
+  StoreCapabilities capabilities() const override { return store_->capabilities(); }
+  std::string url(std::string_view key) const override { return store_->url(key); }
   std::optional<ObjectInfo> stat(const std::string& key, const IoContext& io) override {
     return remote::stat_by_reading(*this, key, io);
   }
   ListPage list(const ListRequest& request, const IoContext& io) override {
-    return store_.list(request, io);
+    return store_->list(request, io);
   }
   void read(ReadRequest request, ReadSink& sink, const IoContext& io) override {
-    store_.read_with_query(std::move(request), query_, sink, io);
+    store_->read_with_query(std::move(request), query_, sink, io);
   }
   std::unique_ptr<ObjectWriter> write(const std::string& key, const WriteOptions& options,
                                       const IoContext& io) override {
-    return store_.write(key, options, io);
+    return store_->write(key, options, io);
   }
-  void remove(const std::string& key, const IoContext& io) override { store_.remove(key, io); }
+  void remove(const std::string& key, const IoContext& io) override { store_->remove(key, io); }
 
  private:
-  WebStore& store_;
+  const std::shared_ptr<WebStore> store_;
   const std::string query_;
 };
 
@@ -99,8 +100,8 @@ std::shared_ptr<Store> make_store(std::string root, const StoreSettings& setting
   return std::make_shared<WebStore>(std::move(root), settings);
 }
 
-std::shared_ptr<Store> with_query(Store& store, std::string query) {
-  return std::make_shared<QueryView>(static_cast<WebStore&>(store), std::move(query));
+std::shared_ptr<Store> with_query(const std::shared_ptr<Store>& store, std::string query) {
+  return std::make_shared<QueryView>(std::static_pointer_cast<WebStore>(store), std::move(query));
 }
 
 }  // namespace headrace::web
