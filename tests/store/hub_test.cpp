@@ -94,7 +94,8 @@ TEST(Hub, AMirrorWithoutTreesOrRangesCanBeRead) {
     if (request.target != "/o/n/resolve/main/a") return reply(404);
     return reply(200, {{"content-length", "1000"}}, request.method == "GET" ? kObject : "");
   });
-  Store& store = *open_on(mirror, "hf://o/n").store;
+  const Location repository = open_on(mirror, "hf://o/n");
+  Store& store = *repository.store;
   EXPECT_FAILS(store.list({}, {}), kUsage, "does not list");
   EXPECT_FALSE(store.stat("b", {}));
   EXPECT_EQ(store.stat("a", {})->size, 1000);
