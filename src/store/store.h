@@ -97,6 +97,8 @@ struct WriteOptions {
   bool verify = true;
 };
 
+class BlockSource;
+
 /// Streams one object, uploading parts in parallel straight from the caller's memory. Nothing is
 /// visible until `commit`; destroying an uncommitted writer aborts the upload.
 class ObjectWriter {
@@ -106,6 +108,9 @@ class ObjectWriter {
   /// `bytes` must stay valid and unchanged until the writer drops `owner` or, without an owner,
   /// until it has committed or been destroyed.
   virtual void append(Bytes bytes, std::shared_ptr<const void> owner) = 0;
+  /// Sends `source` as the whole object, pulling its blocks on this thread, in any order and again
+  /// for a retry. False, with nothing done, if the writer wants `append` instead.
+  virtual bool pull_from(BlockSource& /*source*/) { return false; }
   virtual ObjectInfo commit() = 0;
 };
 
@@ -128,6 +133,9 @@ class Store {
   virtual StoreCapabilities capabilities() const = 0;
   /// How to show `key` to the user; never holds a secret.
   virtual std::string url(std::string_view key) const = 0;
+  /// Differs whenever the objects may: unlike `url` it has the endpoint and a URL's query. It may
+  /// hold a secret, so only its hash is ever kept.
+  virtual std::string identity(std::string_view key) const { return url(key); }
 
   /// Unset when there is no such object.
   virtual std::optional<ObjectInfo> stat(const std::string& key, const IoContext& io) = 0;

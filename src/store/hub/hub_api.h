@@ -36,6 +36,7 @@ class HubApi final : public remote::Service {
   ListPage list(const ListRequest& request, const IoContext& io);
   /// Empty until the first answer, and for good if that names none.
   std::string commit() const;
+  const std::string& endpoint() const { return endpoint_; }
   bool is_own(const http::Request& request) const;
 
   std::string url(std::string_view key) const override;

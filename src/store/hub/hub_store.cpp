@@ -19,6 +19,9 @@ class HubStore final : public remote::RemoteStore {
     return {.write = false, .ranges = honours_ranges()};
   }
   std::string url(std::string_view key) const override { return api_->url(key); }
+  std::string identity(std::string_view key) const override {
+    return api_->endpoint() + ' ' + url(key);
+  }
 
   std::optional<ObjectInfo> stat(const std::string& key, const IoContext& io) override {
     if (key.empty() || key.ends_with('/')) return std::nullopt;

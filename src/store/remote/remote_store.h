@@ -13,9 +13,13 @@ namespace headrace::remote {
 class RemoteStore : public Store, public Service {
  public:
   explicit RemoteStore(const StoreSettings& settings)
-      : Service({find_network(settings), settings.timeout_seconds, settings.hedge}) {}
+      : Service({find_network(settings), settings.timeout_seconds, settings.hedge}),
+        named_endpoint_(settings.endpoint_url) {}
 
   std::string url(std::string_view key) const override = 0;
+  std::string identity(std::string_view key) const override {
+    return named_endpoint_ + ' ' + url(key);
+  }
 
   std::unique_ptr<ObjectWriter> write(const std::string& key, const WriteOptions& /*options*/,
                                       const IoContext& /*io*/) override {
@@ -27,6 +31,8 @@ class RemoteStore : public Store, public Service {
   [[noreturn]] void fail_read_only(const std::string& key) const {
     fail(ErrorKind::kUsage, "{}: can only be read; write to a path, s3:// or gs://", url(key));
   }
+
+  const std::string named_endpoint_;
 };
 
 /// Refuses a page that points back at itself, on which a listing would never end.

@@ -18,6 +18,8 @@ class WebStore final : public remote::RemoteStore {
     return fmt::format("{}/{}", http::split_url(root_).origin(), key);
   }
 
+  std::string identity(std::string_view key) const override { return url(key); }
+
   std::optional<ObjectInfo> stat(const std::string& key, const IoContext& io) override {
     return remote::stat_by_reading(*this, key, io);
   }
@@ -74,6 +76,7 @@ class QueryView final : public Store {
 
   StoreCapabilities capabilities() const override { return store_->capabilities(); }
   std::string url(std::string_view key) const override { return store_->url(key); }
+  std::string identity(std::string_view key) const override { return url(key) + '?' + query_; }
   std::optional<ObjectInfo> stat(const std::string& key, const IoContext& io) override {
     return remote::stat_by_reading(*this, key, io);
   }
