@@ -18,7 +18,7 @@ namespace {
 
 using namespace nb::literals;
 using TargetTuple = std::tuple<std::string, Shape, Shape, std::optional<uintptr_t>, Shape>;
-using GroupTuple = std::tuple<std::string, int, int>;
+using GroupTuple = std::tuple<std::string, int, int, double>;
 
 class PythonTileSink final : public TileSink {
  public:
@@ -90,7 +90,7 @@ class PythonCluster final : public Cluster {
 /// A rank's company in a load.
 struct Company {
   Company(const std::optional<GroupTuple>& host, nb::handle hosts) {
-    if (host) group = HostGroup{std::get<0>(*host), std::get<1>(*host), std::get<2>(*host)};
+    if (host) group = std::make_from_tuple<HostGroup>(*host);
     if (!hosts.is_none()) cluster = std::make_unique<PythonCluster>(hosts);
   }
 
@@ -146,7 +146,8 @@ void bind_load(nb::module_& module) {
       .def_rw("over_read_limit", &LoadOptions::over_read_limit)
       .def_rw("read_size", &LoadOptions::read_size)
       .def_rw("requests_in_flight", &LoadOptions::requests_in_flight)
-      .def_rw("memory_budget", &LoadOptions::memory_budget);
+      .def_rw("memory_budget", &LoadOptions::memory_budget)
+      .def_rw("verify", &LoadOptions::verify);
   module.def("load_tensors", load_into_addresses, "checkpoint"_a, "targets"_a, "options"_a,
              "host"_a.none(), "cluster"_a.none(), "tiles"_a.none());
   module.def("abandon_load", abandon, "cause"_a, "host"_a.none(), "cluster"_a.none());

@@ -87,6 +87,7 @@ class HostGroup(NamedTuple):
     id: str
     rank: int
     size: int
+    timeout: float = 600  # Seconds to wait for a rank that is late or frozen.
 
 
 def host_identity() -> str:

@@ -39,9 +39,10 @@ uint64_t hash_files(const Checkpoint& checkpoint, bool with_versions) {
 }
 
 uint64_t hash_options(const LoadOptions& options) {
-  return mix(mix(std::bit_cast<uint64_t>(options.over_read_limit.value_or(0)),
-                 options.read_size.value_or(0)),
-             mix(options.requests_in_flight.value_or(0), options.memory_budget));
+  return mix(
+      mix(std::bit_cast<uint64_t>(options.over_read_limit.value_or(0)),
+          options.read_size.value_or(0)),
+      mix(mix(options.requests_in_flight.value_or(0), options.verify), options.memory_budget));
 }
 
 /// One rank's part in a load.

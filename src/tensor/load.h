@@ -15,7 +15,8 @@ struct HostGroup {
   std::string id;  ///< A `random_token` that all members were given, fresh for each load.
   int rank = 0;    ///< Within the group.
   int size = 1;
-  double join_seconds = 60;  ///< How long to wait for the others to call.
+  /// How long to wait for a member that is late, or that has frozen.
+  double timeout_seconds = 600;
 };
 
 /// A part of a staged target, row-major and in the stored dtype.
@@ -69,6 +70,8 @@ struct LoadOptions {
   std::optional<int> requests_in_flight;
   /// The most memory that a rank takes beyond its destinations.
   uint64_t memory_budget = 128 * kMiB;
+  /// Whether bytes are checked against the CRCs that the file or its store states.
+  bool verify = true;
 };
 
 struct LoadStats {

@@ -66,7 +66,7 @@ class Joiner {
       : group_(group),
         memory_bytes_(memory_bytes),
         stop_(stop),
-        deadline_(monotonic_seconds() + group.join_seconds),
+        deadline_(monotonic_seconds() + group.timeout_seconds),
         memory_(memfd_create("headrace", MFD_CLOEXEC)),
         members_(group.size) {
     if (!memory_ || ftruncate(memory_.get(), static_cast<off_t>(memory_bytes)) != 0) {
@@ -110,7 +110,7 @@ class Joiner {
     fail(ErrorKind::kUnavailable,
          "not all {} ranks of this host joined the load within {}; each must make the same call, "
          "as the same user and in the same network namespace",
-         group_.size, format_seconds(group_.join_seconds));
+         group_.size, format_seconds(group_.timeout_seconds));
   }
 
   void wait_until_readable(const FileDescriptor& socket) const {

@@ -8,6 +8,9 @@
 #include <array>
 #include <cerrno>
 
+#include "base/parallel.h"
+#include "base/units.h"
+
 namespace headrace::loading {
 namespace {
 
@@ -17,7 +20,11 @@ constexpr int kLingerMilliseconds = 1000;
 }  // namespace
 
 HostLink::HostLink(const HostGroup& group, uint64_t memory_bytes, Job& job)
-    : job_(job), rank_(group.rank), wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+    : job_(job),
+      rank_(group.rank),
+      timeout_seconds_(group.timeout_seconds),
+      beat_seconds_(std::clamp(timeout_seconds_ / 8, 0.001, 1.0)),
+      wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (!wake_) fail_errno("an event descriptor", "create");
   std::vector<Member> members = join_host(group, memory_bytes, job.io().stop);
   peers_ = std::vector<Peer>(members.size());
@@ -92,7 +99,7 @@ void HostLink::flush(Peer& peer) {
 
 void HostLink::serve(const std::stop_token& stop) {
   std::vector<pollfd> watched(peers_.size() + 1, {wake_.get(), POLLIN});
-  while (true) {
+  for (double next_beat = monotonic_seconds() + beat_seconds_;;) {
     const bool closing = stop.stop_requested();
     bool sending = false;
     {
@@ -106,12 +113,34 @@ void HostLink::serve(const std::stop_token& stop) {
       }
     }
     if (closing && !sending) return;
-    if (poll(watched.data(), watched.size(), closing ? kLingerMilliseconds : -1) == 0) return;
+    const int wait = closing ? kLingerMilliseconds : static_cast<int>(beat_seconds_ * 1000);
+    if (poll(watched.data(), watched.size(), wait) == 0 && closing) return;
     eventfd_t wakes = 0;
     if (watched.back().revents != 0) eventfd_read(wake_.get(), &wakes);
     for (int rank = 0; rank < std::ssize(peers_); ++rank) {
       if ((watched[rank].revents & ~POLLOUT) != 0) receive(rank);
     }
+    if (!closing && monotonic_seconds() >= next_beat) {
+      beat();
+      next_beat = monotonic_seconds() + beat_seconds_;
+    }
+  }
+}
+
+/// Silence is counted in this rank's own beats, so a job that was suspended whole goes on.
+void HostLink::beat() {
+  broadcast(Kind::kAlive, {});
+  for (int rank = 0; rank < std::ssize(peers_); ++rank) {
+    Peer& peer = peers_[rank];
+    if (peer.closed || peer.finished) continue;
+    peer.silent_seconds += beat_seconds_;
+    if (peer.silent_seconds <= timeout_seconds_) continue;
+    peer.closed = true;
+    job_.fail(std::make_exception_ptr(PeerError(
+        ErrorKind::kUnavailable,
+        fmt::format("local rank {} has not answered for {}, the group's timeout; it is stopped or "
+                    "frozen",
+                    rank, format_seconds(timeout_seconds_)))));
   }
 }
 
@@ -129,6 +158,7 @@ void HostLink::receive(int rank) {
     return;
   }
 
+  peer.silent_seconds = 0;
   std::string_view rest = peer.inbox.append(block.data(), count);
   while (rest.size() >= sizeof(Header)) {
     const auto header = decode_one<Header>(rest);
@@ -155,6 +185,8 @@ void HostLink::handle(int rank, Kind kind, std::string_view body) {
       return job_.update([&] { peers_[rank].finished = true; });
     case Kind::kFailed:
       throw decode_failure(body);
+    case Kind::kAlive:
+      return;
   }
 }
 

@@ -11,8 +11,8 @@
 
 namespace headrace::loading {
 
-/// Messages between the ranks of a host, received on a thread of the link's own. A rank that fails
-/// or dies fails the job of every other.
+/// Messages between the ranks of a host, received on a thread of the link's own. A rank that fails,
+/// dies or stays silent for the group's timeout fails the job of every other.
 class HostLink final : public Peers {
  public:
   using Listener = std::function<void(int sender, std::string_view note)>;
@@ -26,7 +26,7 @@ class HostLink final : public Peers {
   void abort(const std::exception_ptr& error) noexcept override;
 
   std::byte* memory(int rank) const { return peers_[rank].member.memory.get(); }
-  /// Notes wait until there is a listener.
+  /// Must come before an `all_gather` that precedes the first note. The listener must not block.
   void listen(Listener listener);
   /// Never blocks.
   void send_note(int rank, std::string_view note) { send(rank, Kind::kNote, note); }
@@ -34,7 +34,7 @@ class HostLink final : public Peers {
   void close();
 
  private:
-  enum class Kind : uint64_t { kNote, kGathered, kFinished, kFailed };
+  enum class Kind : uint64_t { kNote, kGathered, kFinished, kFailed, kAlive };
   struct Header {
     Kind kind;
     uint64_t size;
@@ -43,6 +43,7 @@ class HostLink final : public Peers {
     Member member;
     std::string inbox;
     bool closed = false;
+    double silent_seconds = 0;
     // Under `outbox_mutex_`.
     std::string outbox;
     size_t sent = 0;
@@ -55,11 +56,14 @@ class HostLink final : public Peers {
   void broadcast(Kind kind, std::string_view body);
   static void flush(Peer& peer);
   void serve(const std::stop_token& stop);
+  void beat();
   void receive(int rank);
   void handle(int rank, Kind kind, std::string_view body);
 
   Job& job_;
   const int rank_;
+  const double timeout_seconds_;
+  const double beat_seconds_;
   std::vector<Peer> peers_;
   std::mutex outbox_mutex_;
   Listener listener_;  ///< Under the job's lock.
