@@ -49,7 +49,7 @@ std::vector<Key> common_keys() {
        kWord,
        "The built-in store's model of latency and limits",
        "loopback",
-       {"loopback", "s3", "gcs"}},
+       {"loopback", "s3", "s3-dilated", "gcs"}},
       {"faults", kText, "Faults for the built-in store to inject"},
       {"tls", kBool, "Serve the built-in store over TLS (default: false)"},
       {"page_cache",

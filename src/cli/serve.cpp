@@ -44,7 +44,8 @@ void add_serve(Command& program) {
                          "headrace serve data --profile s3 --faults throttle=5%,stall=1%:5s");
   command.required("DIR", "The folder whose sub-folders are the buckets", options->directory);
   command.option("--port", "The port (9000); 0 picks a free one", options->port, 0, 65535);
-  command.option("--profile", "NAME", "Latency and limits to model: loopback (none), s3 or gcs",
+  command.option("--profile", "NAME",
+                 "Latency and limits to model: loopback (none), s3, s3-dilated or gcs",
                  options->profile);
   command.option("--faults", "SPEC", "Seeded faults, as NAME=SHARE,...; see docs/serve.md",
                  options->faults);

@@ -90,7 +90,8 @@ void Exchange::admit(Service& service) {
   if (route_.operation != Operation::kRead && route_.operation != Operation::kOther) {
     ++meter_.write_requests;
   }
-  if (!service.limiter.admit(call_.bucket, call_.key, monotonic_seconds())) {
+  const bool writes = call_.request.method != "GET" && call_.request.method != "HEAD";
+  if (!service.limiter.admit(call_.bucket, call_.key, writes, monotonic_seconds())) {
     throw throttled(service.profile.throttle_status);
   }
   call_.fault = service.faults.draw(route_.operation, dice);

@@ -12,15 +12,15 @@
 namespace headrace::serve {
 namespace {
 
-constexpr std::array<Profile, 3> kProfiles{{
+constexpr std::array<Profile, 4> kProfiles{{
     {"loopback"},
-    {"s3", 0.030, 90e6, 5500, true, 503},
-    {"gcs", 0.045, 150e6, 5000, false, 429},
+    {"s3", 0.030, 90e6, 5500, 3500, true, 503},
+    {"s3-dilated", 0.300, 9e6, 550, 350, true, 503, 10},
+    {"gcs", 0.045, 150e6, 5000, 1000, false, 429},
 }};
 
 constexpr double kTailOverMedian = 2.5;
 constexpr double kNormalPercentile95 = 1.6448536;
-constexpr double kBurstSeconds = 1;
 
 }  // namespace
 
@@ -42,18 +42,19 @@ const Profile& find_profile(std::string_view name) {
   fail(ErrorKind::kUsage, "unknown profile '{}'; {}", name, suggestion(wanted, known));
 }
 
-bool RateLimiter::admit(std::string_view bucket, std::string_view key, double now) {
-  if (profile_.requests_per_second == 0) return true;
+bool RateLimiter::admit(std::string_view bucket, std::string_view key, bool writes, double now) {
+  const double rate = writes ? profile_.writes_per_second : profile_.reads_per_second;
+  if (rate == 0) return true;
   const std::string_view prefix =
       profile_.limits_each_prefix ? key.substr(0, key.rfind('/') + 1) : "";
   const std::lock_guard lock(mutex_);
   if (now >= next_sweep_) {
     std::erase_if(busy_until_, [now](const auto& entry) { return entry.second <= now; });
-    next_sweep_ = now + kBurstSeconds;
+    next_sweep_ = now + profile_.burst_seconds;
   }
-  double& busy_until = busy_until_[mix(hash_text(bucket), hash_text(prefix))];
-  if (busy_until >= now + kBurstSeconds) return false;
-  busy_until = std::max(busy_until, now) + 1 / profile_.requests_per_second;
+  double& busy_until = busy_until_[mix(mix(hash_text(bucket), hash_text(prefix)), writes ? 1 : 0)];
+  if (busy_until >= now + profile_.burst_seconds) return false;
+  busy_until = std::max(busy_until, now) + 1 / rate;
   return true;
 }
 

@@ -12,9 +12,11 @@ struct Profile {
   std::string_view name;
   double median_first_byte_seconds = 0;
   double bytes_per_second = 0;  ///< For each connection, in each direction.
-  double requests_per_second = 0;
+  double reads_per_second = 0;
+  double writes_per_second = 0;
   bool limits_each_prefix = false;  ///< Otherwise each bucket.
   int throttle_status = 0;
+  double burst_seconds = 1;  ///< Requests may run this far ahead of their rate.
 
   /// A draw from the log-normal distribution whose 95th percentile is 2.5 medians.
   double first_byte_seconds(uint64_t seed) const;
@@ -23,12 +25,12 @@ struct Profile {
 /// Throws kUsage for an unknown name.
 const Profile& find_profile(std::string_view name);
 
-/// Applies a profile's request rate, with bursts of up to a second's worth. Thread-safe.
+/// Applies a profile's request rates. Thread-safe.
 class RateLimiter {
  public:
   explicit RateLimiter(const Profile& profile) : profile_(profile) {}
 
-  bool admit(std::string_view bucket, std::string_view key, double now);
+  bool admit(std::string_view bucket, std::string_view key, bool writes, double now);
 
  private:
   const Profile& profile_;

@@ -44,16 +44,19 @@ TEST(Profile, FirstByteHasTheStatedPercentiles) {
 }
 
 TEST(Profile, LimitsRequestsForEachPrefixOrBucket) {
-  const auto admitted_in_last_second = [](const char* profile) {
+  const auto admitted_in_last_second = [](const char* profile, bool writes = false) {
     RateLimiter limiter(find_profile(profile));
     int admitted = 0;
     for (int i = 0; i < 120'000; ++i) {
-      admitted += limiter.admit("b", i % 2 == 0 ? "one/k" : "two/k", i / 40'000.0) && i >= 80'000;
+      admitted +=
+          limiter.admit("b", i % 2 == 0 ? "one/k" : "two/k", writes, i / 40'000.0) && i >= 80'000;
     }
     return admitted;
   };
   EXPECT_NEAR(admitted_in_last_second("s3"), 2 * 5500, 5);
   EXPECT_NEAR(admitted_in_last_second("gcs"), 5000, 5);
+  EXPECT_NEAR(admitted_in_last_second("gcs", true), 1000, 5);
+  EXPECT_NEAR(admitted_in_last_second("s3-dilated"), 2 * 550, 5);
   EXPECT_EQ(admitted_in_last_second("loopback"), 40'000);
 }
 
