@@ -114,15 +114,16 @@ void bind_checkpoint(nb::module_& module) {
 
   module.def(
       "open_checkpoint",
-      [](const std::string& url, const StorageOptions& storage_options, IoCounters* counters) {
+      [](const std::string& url, const StorageOptions& storage_options, IoCounters* counters,
+         const std::string& variant) {
         Checkpoint checkpoint;
         run_interruptibly([&](std::stop_token stop) {
-          checkpoint =
-              open_checkpoint(open_location(url, storage_options), {std::move(stop), counters});
+          checkpoint = open_checkpoint(open_location(url, storage_options),
+                                       {std::move(stop), counters}, variant);
         });
         return checkpoint;
       },
-      "url"_a, "storage_options"_a, "counters"_a.none() = nb::none());
+      "url"_a, "storage_options"_a, "counters"_a.none() = nb::none(), "variant"_a = "");
 }
 
 }  // namespace headrace::python

@@ -49,4 +49,9 @@ class Command {
   Action* chosen_;
 };
 
+inline void add_variant(Command& command, std::string& variant) {
+  command.option("--variant", "NAME",
+                 "Choose a folder's weights, as fp16 for model.fp16.safetensors", variant);
+}
+
 }  // namespace headrace::cli

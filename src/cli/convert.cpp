@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/commands.h"
-#include "tensor/formats/folder.h"
+#include "tensor/open/file_names.h"
 
 namespace headrace::cli {
 namespace {
@@ -13,8 +13,10 @@ namespace {
 struct ConvertArguments {
   std::string source;
   std::string destination;
+  std::string variant;
   std::optional<Format> format;
   ConvertOptions options;
+  bool no_verify = false;
   StorageOptions source_storage;
   StorageOptions destination_storage;
 };
@@ -35,8 +37,8 @@ void run_convert(const ConvertArguments& arguments, const IoContext& io) {
          "{}: the name does not tell the format; pass --format safetensors, dcp or pt",
          destination.url());
   }
-  Checkpoint source =
-      open_checkpoint(open_location(arguments.source, arguments.source_storage), io);
+  Checkpoint source = open_checkpoint(open_location(arguments.source, arguments.source_storage), io,
+                                      arguments.variant);
   fmt::print(stderr, "Converting {} from {} to {}\n", printable(source.location.url()),
              name_of(source.format), name_of(*format));
   const Conversion done =
@@ -60,6 +62,8 @@ void add_convert(Command& program) {
                    arguments->destination);
   command.option("--format", "FORMAT", "safetensors, dcp or pt; by default the end of DEST decides",
                  [arguments](const std::string& name) { arguments->format = parse_format(name); });
+  add_variant(command, arguments->variant);
+  command.flag("--no-verify", "Neither check checksums nor send them", arguments->no_verify);
   command.flag("--overwrite", "Replace a checkpoint at DEST once the new one is whole",
                arguments->options.overwrite);
   command.flag("--drop-values", "Leave out the plain values that the format cannot hold",
@@ -74,6 +78,7 @@ void add_convert(Command& program) {
   command.pairs("--dest-option", "A setting of the destination's store",
                 arguments->destination_storage);
   command.action([arguments](std::stop_token stop) {
+    arguments->options.verify = !arguments->no_verify;
     run_convert(*arguments, {std::move(stop)});
     return kSuccess;
   });

@@ -98,6 +98,7 @@ void print_json(const Checkpoint& checkpoint) {
 void add_inspect(Command& program) {
   struct Arguments {
     std::string url;
+    std::string variant;
     bool json = false;
     StorageOptions storage;
   };
@@ -105,12 +106,13 @@ void add_inspect(Command& program) {
   Command command = program.subcommand("inspect", "List what a checkpoint holds, from its metadata",
                                        "headrace inspect hf://openai-community/gpt2");
   command.required("URL", "A safetensors, DCP or torch.save file or folder", arguments->url);
+  add_variant(command, arguments->variant);
   command.flag("--json", "Print JSON", arguments->json);
   command.pairs("--storage-option", "A setting of the store, such as endpoint_url=URL",
                 arguments->storage);
   command.action([arguments](std::stop_token stop) {
-    const Checkpoint checkpoint =
-        open_checkpoint(open_location(arguments->url, arguments->storage), {std::move(stop)});
+    const Checkpoint checkpoint = open_checkpoint(open_location(arguments->url, arguments->storage),
+                                                  {std::move(stop)}, arguments->variant);
     (arguments->json ? print_json : print_text)(checkpoint);
     return kSuccess;
   });

@@ -2,122 +2,72 @@
 
 #include <algorithm>
 #include <array>
-#include <set>
 
 #include "base/error.h"
-#include "base/parallel.h"
 #include "base/text.h"
 #include "store/operations.h"
+#include "store/unfinished.h"
 #include "tensor/formats/dcp_metadata.h"
-#include "tensor/formats/folder.h"
 #include "tensor/formats/limits.h"
-#include "tensor/formats/safetensors.h"
 #include "tensor/formats/single_file.h"
-#include "tensor/formats/structure.h"
+#include "tensor/open/entry_points.h"
+#include "tensor/open/file_names.h"
+#include "tensor/open/shards.h"
 
 namespace headrace {
 namespace {
 
 /// In the order of Format.
 constexpr auto kFormatNames = std::to_array<std::string_view>({"safetensors", "dcp", "pt"});
-/// They mostly wait for the store.
-constexpr int kOpeningThreads = 32;
 
-/// Tensor name to file name.
-using WeightMap = std::map<std::string, std::string>;
-
-/// Adds one shard's contents to `whole`. Where `weight_map` puts a name in another file, it wins.
-void merge_shard(Checkpoint& whole, Checkpoint shard, const std::string& shard_name,
-                 const WeightMap& weight_map) {
-  Store& store = *whole.location.store;
-  const auto object = static_cast<uint32_t>(whole.index.objects.size());
-  const ObjectInfo& file = whole.index.objects.emplace_back(shard.index.objects.front());
-  if (object == 0) whole.format = shard.format;
-  whole.metadata.merge(shard.metadata);
-  for (const auto& [name, path] : paths_of(shard.structure)) {
-    const auto listed = weight_map.find(name);
-    if (listed != weight_map.end() && listed->second != shard_name) continue;
-    if (whole.index.tensors.contains(name) || whole.values.contains(name)) {
-      fail(ErrorKind::kInvalidData,
-           "{}: '{}' is also in another file of this folder; give the URL of one file, or add an "
-           "index",
-           store.url(file.key), name);
-    }
-    if (auto tensor = shard.index.tensors.extract(name)) {
-      for (StoredChunk& chunk : tensor.mapped().chunks) chunk.object = object;
-      whole.index.tensors.insert(std::move(tensor));
-    } else {
-      whole.values.insert(shard.values.extract(name));
-    }
-    add_flat_leaf(whole.structure, name);
-  }
-  check_entry_count(whole.index.tensors.size() + whole.values.size());
+void check_finished(const Folder& folder) {
+  const auto marker = folder.files().find(kUnfinishedMarker);
+  if (marker != folder.files().end())
+    refuse_unfinished(*folder.location().store, marker->second.key);
 }
 
-/// `heads` holds the starts of those files that were read already, by key.
-Checkpoint open_shards(const Folder& folder, const std::vector<std::string>& names,
-                       const std::vector<ObjectInfo>& objects, const WeightMap& weight_map,
-                       std::map<std::string, ReadResult> heads, const IoContext& io) {
-  Store& store = *folder.location().store;
-  std::vector<ReadRequest> requests;
-  for (const ObjectInfo& object : objects) {
-    if (!heads.contains(object.key)) requests.push_back(head_request(object));
-  }
-  for (ReadResult& head : read_many(store, std::move(requests), limits::kJsonBytes, io)) {
-    heads[head.object.key] = std::move(head);
-  }
-  std::vector<Checkpoint> shards(objects.size());
-  parallel_for(objects.size(), kOpeningThreads, [&](size_t i) {
-    shards[i] = open_single_file(store, std::move(heads.at(objects[i].key)), io);
-  });
-  if (shards.size() == 1 && weight_map.empty()) return std::move(shards.front());
+/// Opens the first of `entries` that is not a stale index, or a side file named like an index.
+Checkpoint open_best(const Folder& folder, std::span<const EntryPoint> entries,
+                     const IoContext& io) {
+  const EntryPoint& entry = entries.front();
+  const std::span rest = entries.subspan(1);
+  if (entry.kind == EntryPoint::Kind::kDcp) return open_dcp(folder, io);
+  if (entry.kind != EntryPoint::Kind::kIndex) return open_files(folder, entry, io);
 
-  Checkpoint whole{folder.location()};
-  for (size_t i = 0; i < shards.size(); ++i) {
-    merge_shard(whole, std::move(shards[i]), names[i], weight_map);
+  std::optional<ShardIndex> index;
+  try {
+    index.emplace(folder, entry, io);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kInvalidData || entry.is_well_known || rest.empty()) throw;
+    return open_best(folder, rest, io);
   }
-  whole.files = whole.index.objects;
-  for (const auto& [tensor, file] : weight_map) {
-    if (!whole.index.tensors.contains(tensor) && !whole.values.contains(tensor)) {
-      fail(ErrorKind::kInvalidData,
-           "{}: lacks '{}', which the index puts there; are they from different versions of the "
-           "model?",
-           folder.location().child(file).url(), tensor);
+  if (!rest.empty() && index->is_stale()) {
+    const EntryPoint& next = rest.front();
+    Checkpoint other = open_best(folder, rest, io);
+    // An adapter or an optimizer's state must not pass for a model whose shards are missing.
+    if (next.is_well_known || index->describes(other) ||
+        unsharded_name(next.names.front()) == unsharded_name(entry.names.front())) {
+      return other;
     }
   }
-  return whole;
+  return std::move(*index).open();
 }
 
-Checkpoint open_indexed(const Folder& folder, const std::string& index_name, const IoContext& io) {
-  Store& store = *folder.location().store;
-  // The shards' headers travel with the index, which saves a round trip.
-  std::vector<ReadRequest> requests;
-  for (const std::string& name : folder.likely_shards(index_name)) {
-    requests.push_back(head_request(folder.files().at(name)));
-  }
-  requests.push_back({folder.location().child(index_name).key});
-  std::vector<ReadResult> results = read_many(store, std::move(requests), limits::kJsonBytes, io);
-  const ReadResult index = std::move(results.back());
-  results.pop_back();
-  std::map<std::string, ReadResult> heads;
-  for (ReadResult& head : results) heads[head.object.key] = std::move(head);
-
-  const WeightMap weight_map =
-      with_context(store.url(index.object.key), [&] { return parse_shard_index(index.bytes); });
-  std::set<std::string> distinct;
-  for (const auto& [tensor, file] : weight_map) distinct.insert(file);
-  const std::vector<std::string> names(distinct.begin(), distinct.end());
-  Checkpoint whole = open_shards(folder, names, folder.require(names, index_name, io), weight_map,
-                                 std::move(heads), io);
-  whole.files.push_back(index.object);
-  return whole;
+/// Opens the index or DCP metadata that `file` names.
+Checkpoint open_named_entry(const Location& file, const IoContext& io) {
+  const size_t name_start = file.key.rfind('/') + 1;
+  const std::string name = file.key.substr(name_start);
+  const Folder parent({file.store, file.key.substr(0, name_start)}, io);
+  check_finished(parent);
+  if (name == kDcpMetadataName) return open_dcp(parent, io);
+  return ShardIndex(parent, entry_point_of_index(parent, name), io).open();
 }
 
-Checkpoint open_entry_points(const Folder& folder, const std::vector<std::string>& names,
-                             const IoContext& io) {
-  if (names.front() == kDcpMetadataName) return open_dcp(folder, io);
-  if (names.front().ends_with(kIndexSuffix)) return open_indexed(folder, names.front(), io);
-  return open_shards(folder, names, folder.require(names, "", io), {}, {}, io);
+/// A safetensors file may start with '{' too, but its header's length ends in zero bytes.
+bool looks_like_json(std::string_view head) {
+  if (head.substr(0, sizeof(uint64_t)).find('\0') != std::string_view::npos) return false;
+  if (head.starts_with("\xEF\xBB\xBF")) head.remove_prefix(3);
+  return trim(head).starts_with('{');
 }
 
 /// Unset when there is no such file.
@@ -130,28 +80,36 @@ std::optional<Checkpoint> open_as_file(const Location& location, const IoContext
     if (error.kind() != ErrorKind::kNotFound) throw;
     return std::nullopt;
   }
+  if (looks_like_json(head.bytes)) return open_named_entry(location, io);
   return open_single_file(*location.store, std::move(head), io);
 }
 
-Checkpoint open_location_in_any_format(const Location& location, const IoContext& io) {
-  const size_t name_start = location.key.rfind('/') + 1;
-  const std::string name = location.key.substr(name_start);
-  if (name.ends_with(kIndexSuffix) || name == kDcpMetadataName) {
-    const Folder parent({location.store, location.key.substr(0, name_start)}, io);
-    return open_entry_points(parent, {name}, io);
+Checkpoint open_location_in_any_format(const Location& location, std::string_view variant,
+                                       const IoContext& io) {
+  const std::string name = location.key.substr(location.key.rfind('/') + 1);
+  const auto as_named = [&](Checkpoint checkpoint) {
+    if (variant.empty() || without_variant(name, variant)) return checkpoint;
+    fail(ErrorKind::kUsage, "{}: is not of the variant '{}'; give its folder, or no variant",
+         location.url(), printable(variant));
+  };
+  if (is_index_name(name) || name == kDcpMetadataName) {
+    return as_named(open_named_entry(location, io));
   }
   // The name only decides which to try first.
-  const bool file_first = has_checkpoint_suffix(name);
+  const bool file_first = has_checkpoint_suffix(name) || name.ends_with(".json");
   if (file_first) {
-    if (std::optional<Checkpoint> file = open_as_file(location, io)) return std::move(*file);
+    if (std::optional<Checkpoint> file = open_as_file(location, io))
+      return as_named(std::move(*file));
   }
-  const Folder folder(location, io);
-  const std::vector<std::string> names = folder.entry_points();
-  if (!names.empty()) return open_entry_points(folder, names, io);
+  const Folder folder = list_checkpoint_folder(location, variant, io);
+  check_finished(folder);
+  const std::vector<EntryPoint> entries = entry_points(folder, variant, io);
+  if (!entries.empty()) return open_best(folder, entries, io);
   if (!file_first) {
-    if (std::optional<Checkpoint> file = open_as_file(location, io)) return std::move(*file);
+    if (std::optional<Checkpoint> file = open_as_file(location, io))
+      return as_named(std::move(*file));
   }
-  folder.fail_no_checkpoint();
+  fail_no_checkpoint(folder, variant);
 }
 
 }  // namespace
@@ -167,8 +125,9 @@ Format parse_format(std::string_view name) {
   return static_cast<Format>(found - kFormatNames.begin());
 }
 
-Checkpoint open_checkpoint(const Location& location, const IoContext& io) {
-  Checkpoint checkpoint = open_location_in_any_format(location, io);
+Checkpoint open_checkpoint(const Location& location, const IoContext& io,
+                           std::string_view variant) {
+  Checkpoint checkpoint = open_location_in_any_format(location, trim(variant), io);
   checkpoint.location = location;
   return checkpoint;
 }

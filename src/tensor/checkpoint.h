@@ -41,7 +41,9 @@ struct Checkpoint {
 };
 
 /// Opens a file or folder in any format, reading metadata only. An empty tensor has no chunks.
-Checkpoint open_checkpoint(const Location& location, const IoContext& io);
+/// A `variant`, such as "fp16", chooses among a folder's weights as in transformers and diffusers.
+Checkpoint open_checkpoint(const Location& location, const IoContext& io,
+                           std::string_view variant = {});
 
 /// Reads the archive headers of those `chunks` that are not located yet, in parallel, and gives
 /// them their offsets and strides. Each entry is a chunk of `checkpoint.index`, or a copy of one,

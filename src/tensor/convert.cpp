@@ -5,10 +5,10 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/units.h"
-#include "tensor/formats/folder.h"
 #include "tensor/formats/plain_values.h"
 #include "tensor/formats/row_major.h"
 #include "tensor/formats/structure.h"
+#include "tensor/open/file_names.h"
 #include "tensor/save.h"
 
 namespace headrace {

@@ -3,11 +3,12 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "tensor/formats/folder.h"
 #include "tensor/formats/pickle_writer.h"
 #include "tensor/formats/safetensors.h"
 #include "tensor/formats/structure.h"
 #include "tensor/formats/zip_writer.h"
+#include "tensor/open/entry_points.h"
+#include "tensor/open/file_names.h"
 
 namespace headrace {
 namespace {
@@ -40,13 +41,14 @@ Location choose_file(const Location& location, std::string_view default_name,
                      const SaveOptions& options, const IoContext& io) {
   const bool is_folder = location.key == location.folder();
   if (is_folder || !has_checkpoint_suffix(location.key)) {
-    const Folder folder(location, io);
+    const Folder folder = list_checkpoint_folder(location, "", io);
     if (!is_folder && !folder.files().empty()) {
       fail(ErrorKind::kUsage, "{}: is a folder; name a file, or end the URL with '/'",
            location.url());
     }
-    for (const std::string& name : folder.entry_points()) {
-      if (name != default_name) fail_other_layout(folder, name);
+    const std::vector<EntryPoint> entries = entry_points(folder, "", io);
+    if (!entries.empty() && entries.front().names.front() != default_name) {
+      fail_other_layout(folder, entries.front().names.front());
     }
   }
   const Location file = is_folder ? location.child(default_name) : location;
@@ -111,13 +113,16 @@ ObjectBuilder lay_out_torch_save(const State& state) {
 
 void check_dcp_destination(const Location& folder, const SaveOptions& options,
                            const IoContext& io) {
-  const Folder listed(folder, io);
-  const std::optional<std::string> present = listed.well_known_entry_point();
-  if (listed.files().contains(kDcpRankMetadataName))
+  const Folder listed = list_checkpoint_folder(folder, "", io);
+  if (listed.files().contains(kDcpRankMetadataName)) {
     fail_other_layout(listed, kDcpRankMetadataName);
-  if (!present) return;
-  if (present != kDcpMetadataName) fail_other_layout(listed, *present);
-  if (!options.overwrite) fail_exists(folder);
+  }
+  const std::vector<EntryPoint> entries = entry_points(listed, "", io);
+  if (!entries.empty() && entries.front().is_well_known &&
+      entries.front().kind != EntryPoint::Kind::kDcp) {
+    fail_other_layout(listed, entries.front().names.front());
+  }
+  if (listed.files().contains(kDcpMetadataName) && !options.overwrite) fail_exists(folder);
 }
 
 void save_checkpoint(const Location& location, Format format, const State& state,

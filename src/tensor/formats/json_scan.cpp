@@ -100,6 +100,19 @@ void scan_json(std::string_view json, const std::function<void(const JsonEvent&)
   Json::sax_parse(json, &scanner);
 }
 
+std::string without_python_numbers(std::string json) {
+  for (size_t i = 0; i < json.size(); ++i) {
+    if (json[i] == '"') {
+      for (++i; i < json.size() && json[i] != '"';) i += json[i] == '\\' ? 2 : 1;
+    } else if (json.compare(i, 3, "NaN") == 0) {
+      json.replace(i, 3, "0  ");
+    } else if (json.compare(i, 8, "Infinity") == 0) {
+      json.replace(i, 8, "0       ");
+    }
+  }
+  return json;
+}
+
 bool is_utf8(std::string_view text) {
   if (std::ranges::all_of(text, [](char c) { return static_cast<uint8_t>(c) < 0x80; })) return true;
   try {

@@ -219,14 +219,38 @@ std::map<std::string, std::string> parse_shard_index(std::string_view json) {
       fail(ErrorKind::kInvalidData, "weight_map must map each tensor to a file name");
     }
     check_entry_count(files.size() + 1);
-    if (!files.emplace(event.path[1], event.text).second) {
+    const std::string_view file = event.text.substr(event.text.starts_with("./") ? 2 : 0);
+    if (!files.emplace(event.path[1], file).second) {
       fail(ErrorKind::kInvalidData, "weight_map has tensor '{}' twice", event.path[1]);
     }
   });
   if (files.empty()) {
-    fail(ErrorKind::kInvalidData, "not an index of shards: its weight_map is missing or empty");
+    fail(ErrorKind::kInvalidData,
+         "not an index of shards, since it has no weight_map with tensors in it; give the URL of "
+         "the weights or their folder");
   }
   return files;
+}
+
+std::map<std::string, Shape> parse_saved_offsets(std::string_view json) {
+  std::map<std::string, Shape> origins;
+  const auto visit = [&](const JsonEvent& event) {
+    if (event.path.size() < 2 || event.path[1] != "saved_offsets") return;
+    Shape& origin = origins[event.path[0]];
+    if (event.path.size() == 2 &&
+        (event.kind == EventKind::kArray || event.kind == EventKind::kEnd)) {
+      return;
+    }
+    if (event.path.size() != 3 || event.kind != EventKind::kUnsigned ||
+        event.number > std::numeric_limits<int64_t>::max() ||
+        origin.size() == limits::kDimensions) {
+      fail(ErrorKind::kInvalidData,
+           "the offsets of '{}' are not one whole number for each dimension", event.path[0]);
+    }
+    origin.push_back(static_cast<int64_t>(event.number));
+  };
+  with_context(kShardingInfoKey, [&] { scan_json(json, visit); });
+  return origins;
 }
 
 }  // namespace headrace

@@ -30,4 +30,10 @@ Checkpoint parse_safetensors(std::string_view head, uint64_t file_size);
 /// The `weight_map` of a sharded model's index: tensor name to file name.
 std::map<std::string, std::string> parse_shard_index(std::string_view json);
 
+/// The key of `__metadata__` under which torch's HuggingFaceStorageWriter places a rank's tensors.
+inline constexpr std::string_view kShardingInfoKey = "DCP_SHARDING_INFO";
+
+/// Where each tensor starts in the whole one, in torch's counts, from the JSON under that key.
+std::map<std::string, Shape> parse_saved_offsets(std::string_view json);
+
 }  // namespace headrace
