@@ -1,6 +1,7 @@
 #include "base/file.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -21,29 +22,44 @@ FileDescriptor::~FileDescriptor() {
 std::string read_file(const std::string& path, size_t max_bytes) {
   const FileDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) fail_errno(path, "open");
+  const auto check_size = [&](size_t size) {
+    if (size <= max_bytes) return;
+    fail(ErrorKind::kInvalidData, "{}: larger than the limit of {}; is this the right file?", path,
+         format_bytes(max_bytes));
+  };
   std::string content;
+  if (struct stat status{}; fstat(file.get(), &status) == 0 && S_ISREG(status.st_mode)) {
+    check_size(status.st_size);
+    content.reserve(status.st_size);
+  }
   std::array<char, 65536> block{};
   while (const ssize_t count = read(file.get(), block.data(), block.size())) {
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_errno(path, "read");
     content.append(block.data(), count);
-    if (content.size() > max_bytes) {
-      fail(ErrorKind::kInvalidData, "{}: larger than the limit of {}; is this the right file?",
-           path, format_bytes(max_bytes));
-    }
+    check_size(content.size());
   }
   return content;
 }
 
 void write_file(const std::string& path, std::string_view content) {
   std::error_code reported_by_open;
-  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), reported_by_open);
-  const std::string temporary = fmt::format("{}.{}.tmp", path, random_token());
+  // Renaming would put a file in the place of a device or pipe, such as /dev/stdout.
+  if (std::filesystem::is_other(path, reported_by_open)) {
+    const FileDescriptor stream(open(path.c_str(), O_WRONLY | O_CLOEXEC));
+    if (!stream) fail_errno(path, "open");
+    return write_all(stream.get(), content, path);
+  }
+  const std::filesystem::path target = std::filesystem::is_symlink(path, reported_by_open)
+                                           ? std::filesystem::weakly_canonical(path)
+                                           : std::filesystem::path(path);
+  std::filesystem::create_directories(target.parent_path(), reported_by_open);
+  const std::string temporary = fmt::format("{}.{}.tmp", target.string(), random_token());
   const FileDescriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (!file) fail_errno(path, "create");
   try {
     write_all(file.get(), content, path);
-    if (fsync(file.get()) != 0 || rename(temporary.c_str(), path.c_str()) != 0) {
+    if (fsync(file.get()) != 0 || rename(temporary.c_str(), target.c_str()) != 0) {
       fail_errno(path, "write");
     }
   } catch (const Error&) {

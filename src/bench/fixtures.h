@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "base/file.h"
 
@@ -20,6 +21,8 @@ std::string ensure_fixture(const std::string& name,
 
 /// The size of each fixture, by name.
 std::map<std::string, uint64_t> list_fixtures();
+/// What lies among the fixtures without proof that Headrace made it, and so is never removed.
+std::vector<std::string> list_strangers();
 /// Throws kNotFound if no name matches.
 void remove_fixtures(const std::string& glob);
 
@@ -27,7 +30,7 @@ void remove_fixtures(const std::string& glob);
 uint64_t free_cache_space();
 
 /// A private folder in the cache, removed with this object. Those that killed runs left behind are
-/// removed when the next one is made.
+/// removed when the next one is made, and nothing else is.
 class WorkFolder {
  public:
   WorkFolder();

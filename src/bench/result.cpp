@@ -77,6 +77,21 @@ void check_runs(const CaseResult& result) {
   }
 }
 
+/// The parser's own callback could tell too, but with one it takes quadratic time.
+void check_depth(std::string_view json) {
+  int64_t depth = 0;
+  for (size_t i = 0; i < json.size(); ++i) {
+    if (json[i] == '"') {
+      for (++i; i < json.size() && json[i] != '"';) i += json[i] == '\\' ? 2 : 1;
+    } else if (json[i] == '}' || json[i] == ']') {
+      --depth;
+    } else if ((json[i] == '{' || json[i] == '[') && ++depth > kMaxDepth) {
+      fail(ErrorKind::kInvalidData,
+           "not a Headrace result: nested too deeply, past the limit of {} levels", kMaxDepth);
+    }
+  }
+}
+
 Result result_from(const Json& json) {
   if (!json.contains("schema") || !json.contains("cases")) {
     fail(ErrorKind::kInvalidData, "not a Headrace result: it lacks `schema` or `cases`");
@@ -107,13 +122,11 @@ std::string format_result(const Result& result) {
 }
 
 Result parse_result(const std::string& text, const std::string& origin) {
-  const auto limit_depth = [](int depth, Json::parse_event_t, const Json&) {
-    if (depth > kMaxDepth)
-      fail(ErrorKind::kInvalidData, "not a Headrace result: nested too deeply");
-    return true;
-  };
   try {
-    return with_context(origin, [&] { return result_from(Json::parse(text, limit_depth)); });
+    return with_context(origin, [&] {
+      check_depth(text);
+      return result_from(Json::parse(text));
+    });
   } catch (const Json::exception& error) {
     fail(ErrorKind::kInvalidData, "{}: not a Headrace result: {}", origin, error.what());
   }

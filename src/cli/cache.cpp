@@ -1,3 +1,6 @@
+#include <fmt/core.h>
+
+#include "base/text.h"
 #include "base/units.h"
 #include "bench/fixtures.h"
 #include "bench/report/document.h"
@@ -20,6 +23,10 @@ void add_cache(Command& program) {
     }
     bench::print_section(
         {format_bytes(total) + " of fixtures in " + cache_directory(), {}, {table}});
+    if (const std::vector<std::string> strangers = bench::list_strangers(); !strangers.empty()) {
+      fmt::print(stderr, "Left alone, with no sign that Headrace made them: {}\n",
+                 printable(join(strangers, ", ")));
+    }
     return kSuccess;
   });
 }

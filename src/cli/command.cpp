@@ -1,8 +1,13 @@
 #include "cli/command.h"
 
+#include <unistd.h>
+
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -34,6 +39,15 @@ void refuse_leftovers(const CLI::App& app) {
 }
 
 }  // namespace
+
+void finish_output() {
+  // A network file system reports a failed write when any descriptor of the file is closed.
+  if (std::fflush(stdout) != 0 || close(dup(STDOUT_FILENO)) != 0) {
+    fail(ErrorKind::kUnavailable, "standard output: cannot write: {}",
+         std::generic_category().message(errno));
+  }
+  if (std::ferror(stdout) != 0) fail(ErrorKind::kUnavailable, "standard output: a write failed");
+}
 
 Command Command::subcommand(const std::string& name, const std::string& summary,
                             const std::string& example) {

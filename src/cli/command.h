@@ -17,6 +17,9 @@ inline constexpr int kSuccess = 0;
 inline constexpr int kFailure = 1;
 inline constexpr int kBadInput = 2;
 
+/// Throws unless all that was printed to standard output so far has been written.
+void finish_output();
+
 /// Runs a command and returns its exit status. `stop` is requested by Ctrl-C or SIGTERM.
 using Action = std::function<int(std::stop_token stop)>;
 

@@ -1,7 +1,9 @@
+#include <fcntl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdio>
 #include <thread>
 
 #include "base/error.h"
@@ -39,6 +41,14 @@ void raise_open_file_limit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+/// Were one of the standard streams closed, the next file to be opened would receive its text.
+void occupy_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    // Read-only, so that writing still fails.
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+}
+
 int exit_status(ErrorKind kind) {
   switch (kind) {
     case ErrorKind::kUsage:
@@ -57,11 +67,15 @@ int exit_status(ErrorKind kind) {
 
 int main(int argc, char** argv) {
   using namespace headrace;
+  cli::occupy_closed_streams();
   cli::raise_open_file_limit();
   try {
-    return cli::dispatch(argc, argv, cli::watch_signals());
+    const int status = cli::dispatch(argc, argv, cli::watch_signals());
+    cli::finish_output();
+    return status;
   } catch (const std::exception& error) {
-    fmt::print(stderr, "headrace: {}\n", printable(error.what()));
+    // fmt would throw again if standard error is what failed.
+    std::fprintf(stderr, "headrace: %s\n", printable(error.what()).c_str());
     const auto* ours = dynamic_cast<const Error*>(&error);
     return ours != nullptr ? cli::exit_status(ours->kind()) : cli::kFailure;
   }

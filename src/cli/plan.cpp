@@ -12,6 +12,7 @@ namespace headrace::cli {
 void add_plan(Command& program) {
   struct Arguments {
     std::string source;
+    std::string variant;
     bench::Params params;
     StorageOptions source_options;
     bool json = false;
@@ -31,13 +32,14 @@ void add_plan(Command& program) {
     if (!key.default_value.empty()) set(key.default_value);
     add_key_flag(command, key, set);
   }
+  add_variant(command, arguments->variant);
   add_source_options(command, arguments->source_options);
   command.flag("--json", "Print JSON", arguments->json);
 
   command.action([arguments](const std::stop_token& stop) {
     const bench::Params& params = arguments->params;
     const bench::WeightsSource weights(arguments->source, params.find<int64_t>("layers"),
-                                       arguments->source_options, {stop});
+                                       arguments->source_options, {stop}, arguments->variant);
     const auto ranks = static_cast<int>(params.integer("ranks"));
     const auto per_host = static_cast<int>(params.find<int64_t>("ranks_per_host").value_or(ranks));
     const std::string& sharding = params.text("sharding");

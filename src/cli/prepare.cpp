@@ -24,6 +24,7 @@ void add_prepare(Command& program) {
   command.required("DEST", "The folder or prefix to fill", arguments->destination);
   command.option("--layers", "Shrink a generated model to this many layers",
                  arguments->weights.layers, 1, 10'000);
+  add_variant(command, arguments->weights.variant);
   command.option("--sharding-out", "FILE", "Write a sharding spec here",
                  arguments->weights.sharding_out);
   command.option("--sharding", "NAME", "For the spec: replicated, fsdp, tp-inner or tp",
@@ -47,9 +48,10 @@ void add_prepare(Command& program) {
       return kSuccess;
     }
     if (weights.layers != 0 || weights.ranks != 0 || !weights.sharding.empty() ||
-        !weights.sharding_out.empty()) {
-      fail(ErrorKind::kUsage,
-           "--layers, --sharding, --sharding-out and --ranks are for models, not images");
+        !weights.sharding_out.empty() || !weights.variant.empty()) {
+      fail(
+          ErrorKind::kUsage,
+          "--layers, --variant, --sharding, --sharding-out and --ranks are for models, not images");
     }
     bench::prepare_images(source, source_options, destination, overwrite, images, stop);
     return kSuccess;

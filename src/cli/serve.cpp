@@ -1,4 +1,3 @@
-#include <cstdio>
 #include <memory>
 #include <semaphore>
 
@@ -22,7 +21,7 @@ int serve_until_stopped(const serve::ServerOptions& options, const std::stop_tok
              "  export AWS_ENDPOINT_URL={1} STORAGE_EMULATOR_HOST={1}\n",
              printable(options.directory), url);
   fmt::print("{}\n", url);
-  std::fflush(stdout);
+  finish_output();
 
   std::binary_semaphore stopped(0);
   const std::stop_callback on_stop(stop, [&] { stopped.release(); });

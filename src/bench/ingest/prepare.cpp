@@ -4,8 +4,12 @@
 #include <archive_entry.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <charconv>
+#include <filesystem>
 #include <numeric>
+#include <set>
 
 #include "base/error.h"
 #include "base/parallel.h"
@@ -16,6 +20,7 @@
 #include "bench/ingest/parquet_helper.h"
 #include "bench/ingest/synthetic.h"
 #include "bench/json.h"
+#include "bench/unfinished_folder.h"
 #include "store/operations.h"
 
 namespace headrace::bench {
@@ -32,17 +37,51 @@ constexpr int kShardsInFlight = 8;
 /// Waiting for the disk after each small file would take minutes.
 constexpr WriteOptions kUnsynced{.sync = false};
 
+std::string shard_name(uint64_t number, Packing packing) {
+  return fmt::format("shard-{:06}.{}", number, packing == Packing::kTar ? "tar" : "parquet");
+}
+
 Location shard_in(const Location& folder, uint64_t number, Packing packing) {
-  return folder.child(
-      fmt::format("shard-{:06}.{}", number, packing == Packing::kTar ? "tar" : "parquet"));
+  return folder.child(shard_name(number, packing));
+}
+
+uint64_t shard_count(uint64_t images) {
+  return std::max(std::min(kLeastShards, images), ceil_div(images, kMaxImagesInShard));
 }
 
 struct Picture {
-  std::string encoded;
   int64_t label = 0;
   std::string class_name;
   std::string suffix;
+  const ObjectInfo* original = nullptr;  ///< Null for a generated one.
+  std::string encoded;
+
+  std::string loose_name(uint64_t number) const {
+    return fmt::format("{}/{:08}{}", class_name, number, suffix);
+  }
 };
+
+/// Picture `number` of `count`, without its bytes.
+Picture describe_picture(const Inventory* originals, uint64_t count, uint64_t number) {
+  if (originals == nullptr) {
+    const uint64_t classes = std::clamp<uint64_t>(count / kLeastImagesInClass, 2, kMaxClasses);
+    const auto label = static_cast<int64_t>(number % classes);
+    return {label, fmt::format("class{:03}", label), ".jpg"};
+  }
+  const uint64_t size = originals->size();
+  const uint64_t index = count < size ? number * size / count : number % size;
+  const std::string& key = originals->objects[index].key;
+  const int64_t label = originals->labels.values[index];
+  std::string name = label < 0 ? "unlabelled" : originals->labels.classes.at(label);
+  // A table's labels are free text.
+  if (name.empty() || name.starts_with('.') || name.find('/') != std::string::npos) {
+    fail(ErrorKind::kUsage, "{}: the class '{}' cannot name a folder; rename it",
+         printable(originals->source), printable(name));
+  }
+  const std::string suffix = lowercase(key.substr(std::min(key.rfind('.'), key.size())));
+  return {label, std::move(name), suffix == ".png" || suffix == ".webp" ? suffix : ".jpg",
+          &originals->objects[index]};
+}
 
 /// The images to write, by number. Thread-safe.
 class Pictures {
@@ -54,7 +93,11 @@ class Pictures {
 
   Picture get(uint64_t number) {
     throw_if_stopped(io_.stop);
-    Picture picture = generator_ ? generate(number) : copy(number);
+    Picture picture = describe_picture(originals_, count_, number);
+    picture.encoded = generator_ ? generator_->jpeg(number)
+                                 : read_bytes(*originals_->store, {picture.original->key},
+                                              image::kMaxImageBytes, io_)
+                                       .bytes;
     bytes_ += picture.encoded.size();
     progress_.advance(1);
     return picture;
@@ -64,28 +107,6 @@ class Pictures {
   uint64_t bytes() const { return bytes_; }
 
  private:
-  Picture generate(uint64_t number) const {
-    const uint64_t classes = std::clamp<uint64_t>(count_ / kLeastImagesInClass, 2, kMaxClasses);
-    const auto label = static_cast<int64_t>(number % classes);
-    return {generator_->jpeg(number), label, fmt::format("class{:03}", label), ".jpg"};
-  }
-
-  Picture copy(uint64_t number) const {
-    const uint64_t size = originals_->size();
-    const uint64_t index = count_ < size ? number * size / count_ : number % size;
-    const std::string& key = originals_->objects[index].key;
-    const int64_t label = originals_->labels.values[index];
-    std::string name = label < 0 ? "unlabelled" : originals_->labels.classes.at(label);
-    // A table's labels are free text.
-    if (name.empty() || name.starts_with('.') || name.find('/') != std::string::npos) {
-      fail(ErrorKind::kUsage, "{}: the class '{}' cannot name a folder; rename it",
-           printable(originals_->source), printable(name));
-    }
-    const std::string suffix = lowercase(key.substr(std::min(key.rfind('.'), key.size())));
-    return {read_bytes(*originals_->store, {key}, image::kMaxImageBytes, io_).bytes, label,
-            std::move(name), suffix == ".png" || suffix == ".webp" ? suffix : ".jpg"};
-  }
-
   const Inventory* originals_;
   uint64_t count_;
   Progress& progress_;
@@ -144,10 +165,7 @@ class TarWriter {
 class ShardPlan {
  public:
   explicit ShardPlan(Pictures& pictures)
-      : pictures_(pictures),
-        order_(pictures.count()),
-        shards_(std::max(std::min(kLeastShards, pictures.count()),
-                         ceil_div(pictures.count(), kMaxImagesInShard))) {
+      : pictures_(pictures), order_(pictures.count()), shards_(shard_count(pictures.count())) {
     std::iota(order_.begin(), order_.end(), 0);
     std::ranges::sort(order_, {}, [](uint64_t number) { return mix(number); });
   }
@@ -187,6 +205,98 @@ void write_parquet(const ShardPlan& plan, const Location& destination, const IoC
   }
 }
 
+/// Knows which files `write_images` writes, so that no other is mixed in or removed.
+class ImageDestination {
+ public:
+  ImageDestination(Location folder, const Inventory* originals, uint64_t count, Packing packing)
+      : folder_(std::move(folder)), originals_(originals), count_(count), packing_(packing) {}
+
+  /// Returns whether the folder is empty.
+  bool check(bool overwrite, const IoContext& io) const {
+    const ListPage top = folder_.store->list({.prefix = folder_.folder(), .recursive = false}, io);
+    if (top.objects.empty() && top.folders.empty()) return true;
+    if (!overwrite) {
+      fail(ErrorKind::kUsage, "{}: is not empty; choose another folder, or pass --overwrite",
+           folder_.url());
+    }
+    const std::string url = folder_.child("").url();
+    if (originals_ != nullptr && std::ranges::any_of(originals_->objects, [&](const auto& object) {
+          return originals_->store->url(object.key).starts_with(url);
+        })) {
+      fail(ErrorKind::kUsage, "{}: holds the images to be copied; choose another folder", url);
+    }
+    for (const ObjectInfo& object : list(io)) {
+      if (!looks_like_data(object.key) || is_written(object.key)) continue;
+      fail(ErrorKind::kUsage,
+           "{}: would not be replaced, and so would join the new dataset; remove the old one, or "
+           "choose another folder",
+           folder_.store->url(object.key));
+    }
+    return false;
+  }
+
+  std::vector<std::string> written_keys() const {
+    std::vector<std::string> keys;
+    for (ObjectInfo& object : list({})) {
+      if (is_written(object.key)) keys.push_back(std::move(object.key));
+    }
+    return keys;
+  }
+
+  /// For a folder that was empty before. An empty class folder would count as a class.
+  void remove_empty_folders() const {
+    if (folder_.store->capabilities().remote) return;
+    std::error_code not_empty;
+    for (const auto& entry : std::filesystem::directory_iterator(folder_.key, not_empty)) {
+      if (is_directory(entry.symlink_status())) std::filesystem::remove(entry, not_empty);
+    }
+  }
+
+ private:
+  std::vector<ObjectInfo> list(const IoContext& io) const {
+    return list_all(*folder_.store, {.prefix = folder_.folder()}, io).objects;
+  }
+
+  static bool looks_like_data(const std::string& key) {
+    constexpr auto kSuffixes = std::to_array<std::string_view>(
+        {".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".tar", ".parquet"});
+    const std::string name = lowercase(key.substr(key.rfind('/') + 1));
+    return !name.starts_with('.') &&
+           std::ranges::any_of(kSuffixes, [&](auto suffix) { return name.ends_with(suffix); });
+  }
+
+  bool is_written(std::string_view key) const {
+    const std::string_view name = key.substr(folder_.folder().size());
+    const size_t digits = name.rfind(packing_ == Packing::kLoose ? '/' : '-') + 1;
+    uint64_t number = 0;
+    std::from_chars(name.data() + digits, name.data() + name.size(), number);
+    if (packing_ != Packing::kLoose) {
+      return number < shard_count(count_) && name == shard_name(number, packing_);
+    }
+    return number < count_ &&
+           name == describe_picture(originals_, count_, number).loose_name(number);
+  }
+
+  Location folder_;
+  const Inventory* originals_;
+  uint64_t count_;
+  Packing packing_;
+};
+
+/// The files in the source's folder that are not among its images.
+std::vector<std::string> files_left_behind(const Inventory& originals, const IoContext& io) {
+  if (originals.from_table) return {};
+  std::set<std::string_view> taken;
+  for (const ObjectInfo& object : originals.objects) taken.insert(object.key);
+  const Location folder = open_location(originals.source, originals.options);
+  std::vector<std::string> names;
+  for (const ObjectInfo& object :
+       list_all(*folder.store, {.prefix = folder.folder()}, io).objects) {
+    if (!taken.contains(object.key)) names.push_back(object.key.substr(folder.folder().size()));
+  }
+  return names;
+}
+
 }  // namespace
 
 std::optional<uint64_t> generated_image_count(std::string_view source) {
@@ -211,8 +321,7 @@ uint64_t write_images(const Inventory* originals, uint64_t count, Packing packin
   if (packing == Packing::kLoose) {
     parallel_for(count, remote ? kRemoteObjectsInFlight : available_cores(), [&](size_t number) {
       const Picture picture = pictures.get(number);
-      const Location file =
-          destination.child(fmt::format("{}/{:08}{}", picture.class_name, number, picture.suffix));
+      const Location file = destination.child(picture.loose_name(number));
       write_bytes(*file.store, file.key, bytes_of(picture.encoded), kUnsynced, io);
     });
   } else if (const ShardPlan plan(pictures); packing == Packing::kTar) {
@@ -253,16 +362,26 @@ void prepare_images(const std::string& source, const StorageOptions& source_opti
     fail(ErrorKind::kUsage, "{}: holds shards; give a folder of class folders or a table of URLs",
          printable(source));
   }
-  const ListPage present =
-      destination.store->list({.prefix = destination.folder(), .recursive = false}, io);
-  if (!overwrite && !(present.objects.empty() && present.folders.empty())) {
-    fail(ErrorKind::kUsage, "{}: is not empty; choose another folder, or pass --overwrite",
-         destination.url());
-  }
   if (count == 0) count = generated ? *generated : originals->size();
+  const Inventory* images = originals ? &*originals : nullptr;
+  const ImageDestination target(destination, images, count, packing);
+  const bool is_empty = target.check(overwrite, io);
+  if (originals)
+    report_left_out("files that are not among its images", files_left_behind(*originals, io));
+
   Progress progress;
-  const uint64_t bytes =
-      write_images(originals ? &*originals : nullptr, count, packing, destination, progress, io);
+  uint64_t bytes = 0;
+  const auto write = [&] {
+    bytes = write_images(images, count, packing, destination, progress, io);
+  };
+  std::function<std::vector<std::string>()> made_keys;
+  if (is_empty) made_keys = [&] { return target.written_keys(); };
+  try {
+    fill_folder(destination, write, made_keys, io);
+  } catch (const Error&) {
+    if (is_empty) target.remove_empty_folders();
+    throw;
+  }
   progress.clear();
   fmt::print("Wrote {} images ({}) to {}\n", format_count(count), format_bytes(bytes),
              printable(destination.url()));

@@ -31,17 +31,13 @@ std::string index_json(const std::vector<ModelFile>& files) {
   return dump({{"metadata", {{"total_size", total}}}, {"weight_map", weight_map}}, 2);
 }
 
-bool is_companion(const std::string& name) {
-  return !name.ends_with(".index.json") && (name.ends_with(".json") || name.ends_with(".txt") ||
-                                            name.ends_with(".model") || name.ends_with(".jinja"));
-}
-
 }  // namespace
 
 WeightsSource::WeightsSource(const std::string& source, std::optional<int64_t> layers,
-                             const StorageOptions& options, IoContext io)
+                             const StorageOptions& options, IoContext io, std::string_view variant)
     : io_(std::move(io)), model_(model_from_source(source, layers)) {
   if (model_) {
+    if (!variant.empty()) fail(ErrorKind::kUsage, "a generated model has no variants");
     model_files_ = model_files(*model_);
     checkpoint_.index = model_index(*model_);
     files_ = checkpoint_.index.objects;
@@ -52,7 +48,7 @@ WeightsSource::WeightsSource(const std::string& source, std::optional<int64_t> l
     fail(ErrorKind::kUsage, "`layers` only shrinks a generated model, such as model:llama3-8b");
   }
   folder_ = open_location(source, options);
-  checkpoint_ = open_checkpoint(folder_, io_);
+  checkpoint_ = open_checkpoint(folder_, io_, variant);
   files_ = checkpoint_.files;
   if (std::ranges::find(files_, folder_.key, &ObjectInfo::key) != files_.end()) {
     entry_ = folder_.key.substr(folder_.key.rfind('/') + 1);
@@ -76,21 +72,6 @@ std::string WeightsSource::fixture_name() const {
     hash = mix(mix(mix(hash, hash_text(file.key)), file.size), hash_text(file.version));
   }
   return fmt::format("weights-{:016x}", hash);
-}
-
-void WeightsSource::include_companions() {
-  if (model_ || !entry_.empty() || !folder_.store->capabilities().list) return;
-  ListPage listing;
-  try {
-    listing = list_all(*folder_.store, {.prefix = folder_.folder(), .recursive = false}, io_);
-  } catch (const Error& error) {
-    // A mirror of the Hub may be unable to list; the weights alone are still a checkpoint.
-    if (error.kind() != ErrorKind::kUsage) throw;
-  }
-  for (ObjectInfo& file : listing.objects) {
-    file.key.erase(0, folder_.folder().size());
-    if (is_companion(file.key)) files_.push_back(std::move(file));
-  }
 }
 
 void WeightsSource::write_to(const Location& destination, const WriteOptions& options,
@@ -139,8 +120,15 @@ void WeightsSource::generate_file(size_t position, const Location& file,
 void WeightsSource::read_tensor(const std::string& name, MutableBytes out) const {
   if (model_) return generate_content(name, 0, out);
   if (out.empty()) return;
-  const StoredChunk& chunk = index().tensors.at(name).chunks.front();
-  read_into(*folder_.store, index().objects[chunk.object], chunk.offset, out, io_);
+  const std::vector<StoredChunk>& chunks = index().tensors.at(name).chunks;
+  if (chunks.size() > 1) {
+    fail(ErrorKind::kUsage,
+         "{}: ranks saved '{}' in pieces, which other loaders cannot join; join them with "
+         "`headrace convert`",
+         folder_.url(), name);
+  }
+  read_into(*folder_.store, index().objects[chunks.front().object], chunks.front().offset, out,
+            io_);
 }
 
 }  // namespace headrace::bench

@@ -15,7 +15,7 @@ class WeightsSource {
  public:
   /// Reads metadata only. `layers` shrinks a generated model.
   WeightsSource(const std::string& source, std::optional<int64_t> layers,
-                const StorageOptions& options, IoContext io);
+                const StorageOptions& options, IoContext io, std::string_view variant = {});
 
   const TensorIndex& index() const { return checkpoint_.index; }
   Format format() const { return checkpoint_.format; }
@@ -30,8 +30,6 @@ class WeightsSource {
   /// A name for a file system, equal for equal content.
   std::string fixture_name() const;
 
-  /// Adds the configuration and tokenizer files that lie beside the weights to `files`.
-  void include_companions();
   /// Generates or copies every file into `destination`. Index files go last.
   void write_to(const Location& destination, const WriteOptions& options, Progress& progress) const;
 

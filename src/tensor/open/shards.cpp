@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/parallel.h"
 #include "tensor/formats/dcp_metadata.h"
 #include "tensor/formats/limits.h"
@@ -222,6 +223,14 @@ Checkpoint ShardIndex::open() && {
   }
   Checkpoint whole = std::move(joiner).finish();
   whole.files.push_back(object_);
+  std::vector<std::string> absent;
+  for (const auto& [tensor, file] : weight_map_) {
+    if (!holds(whole, tensor)) absent.push_back(tensor);
+  }
+  if (!absent.empty()) {
+    log_at(LogLevel::kWarning, "{}: names tensors that none of its shards holds: {}",
+           folder_.location().child(name_).url(), some_of(std::move(absent)));
+  }
   return whole;
 }
 
