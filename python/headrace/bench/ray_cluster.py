@@ -7,11 +7,10 @@ from collections import Counter
 from typing import Any
 
 import ray
-from ray._private import ray_constants
-from ray._raylet import GcsClient
 from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
 
 import headrace
+from headrace.bench import _internals
 
 CONNECT_SECONDS = 10
 PLACEMENT_SECONDS = 45
@@ -41,14 +40,14 @@ def check_reachable(cluster: str) -> None:
 def listens_only_on_loopback(cluster: str) -> bool:
     if cluster.rpartition(":")[0] not in LOOPBACK_HOSTS:
         return False
-    nodes = GcsClient(address=cluster).get_all_node_info(timeout=CONNECT_SECONDS)
-    return all(node.node_manager_address in LOOPBACK_HOSTS for node in nodes.values())
+    nodes = _internals.ray_node_addresses(cluster, CONNECT_SECONDS)
+    return all(node in LOOPBACK_HOSTS for node in nodes)
 
 
 def keep_on_loopback() -> None:
     """Makes this process and the Ray nodes that it starts use 127.0.0.1 and report nothing."""
     os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
-    ray_constants.ENABLE_RAY_CLUSTER = False  # Ray read the variable when it was imported.
+    _internals.disable_ray_clusters()
 
 
 def connect(reserved_cpus: int = 0, **local_settings: Any) -> None:

@@ -6,12 +6,13 @@ from typing import Any
 import fsspec
 import torch
 import torch.distributed.checkpoint as dcp
-from torch.distributed.checkpoint._fsspec_filesystem import FsspecReader, FsspecWriter
 
-from headrace.bench import clients
+from headrace.bench import _internals, clients
 from headrace.bench.checkpoint.driver import CheckpointDriver
 from headrace.bench.checkpoint.state import StateDict
 from headrace.bench.driver import Message, Setup
+
+FsspecReader, FsspecWriter = _internals.fsspec_reader_and_writer()
 
 CLIENTS = {"s3": "s3fs", "gs": "gcsfs"}
 

@@ -11,9 +11,8 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from ray.train import Checkpoint
-from ray.train._internal.storage import _upload_to_fs_path
 
-from headrace.bench import clients
+from headrace.bench import _internals, clients
 from headrace.bench.checkpoint.driver import CheckpointDriver
 from headrace.bench.checkpoint.state import StateDict
 from headrace.bench.driver import Message, Setup, Unsupported
@@ -46,6 +45,7 @@ class RayStaged(CheckpointDriver):
             raise Unsupported("ray-staged does not save through dcp.async_save")
         self.folder = f"/dev/shm/headrace-{os.path.basename(setup.workdir)}-{setup.host}"
         self.staged = contextlib.ExitStack()
+        self.upload = _internals.ray_train_uploader()
         self.files = arrow_filesystem(setup)
         super().__init__(setup)
 
@@ -55,7 +55,8 @@ class RayStaged(CheckpointDriver):
         self.path = (f"{bucket}/{key}" if bucket else key).rstrip("/")
         self.checkpoint = Checkpoint(self.path, self.files)
         # Ray Train hands its workers copies of one object, and this is how they find one download.
-        self.checkpoint._uuid = uuid.uuid5(uuid.NAMESPACE_OID, message["token"])
+        identity = uuid.uuid5(uuid.NAMESPACE_OID, message["token"])
+        _internals.set_ray_checkpoint_id(self.checkpoint, identity)
         self.outbox = f"{self.folder}/rank-{self.setup.rank}"
         os.makedirs(self.folder, mode=0o700, exist_ok=True)
         os.mkdir(self.outbox)
@@ -83,7 +84,7 @@ class RayStaged(CheckpointDriver):
         with self.timed("transfer"), self.timed("blocked"):
             if os.listdir(self.outbox):
                 destination = os.path.dirname(self.path) if self.one_file else self.path
-                _upload_to_fs_path(self.outbox, self.files, destination)
+                self.upload(self.outbox, self.files, destination)
 
     def release(self) -> None:
         super().release()

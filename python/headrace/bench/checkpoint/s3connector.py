@@ -5,10 +5,9 @@ import os
 import torch
 import torch.distributed.checkpoint as dcp
 from s3torchconnector import S3ClientConfig, S3ReaderConstructor
-from s3torchconnector._s3client import S3Client
 from s3torchconnector.dcp import S3FileSystem, S3StorageReader, S3StorageWriter
 
-from headrace.bench import clients
+from headrace.bench import _internals, clients
 from headrace.bench.checkpoint.driver import CheckpointDriver
 from headrace.bench.checkpoint.state import StateDict
 from headrace.bench.driver import Setup, Unsupported
@@ -32,7 +31,7 @@ class S3Connector(CheckpointDriver):
             profile=setup.storage_options.get("profile"),
         )
         # The DCP classes take no endpoint, so each is handed this client in place of its own.
-        self.client = S3Client(self.region, endpoint=endpoint, s3client_config=config)
+        self.client = _internals.s3_connector_client(self.region, endpoint, config)
 
     def reader(self) -> dcp.StorageReader:
         gap = self.setup.params.get("max_gap_size")

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
-import torch._dynamo  # The optimizer would import it later, and a run's memory would include it.
 from torch import nn
 from torch.distributed.checkpoint.state_dict import (
     StateDictOptions,
@@ -17,7 +16,11 @@ from torch.distributed.tensor import DTensor, Replicate, Shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 from headrace import _core
+from headrace.bench import _internals
 from headrace.bench.driver import Message, Setup
+
+# The optimizer would import it later, and a run's memory would include it.
+_internals.import_dynamo()
 
 StateDict = dict[str, Any]
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import ray
 
-from headrace.bench import ray_cluster
+from headrace.bench import _internals, ray_cluster
 from headrace.bench.driver import Setup
 
 CPU_NODES = 2
@@ -62,19 +62,17 @@ def autoscaler_config(setup: Setup, port: int, cpu_node: dict[str, int]) -> str:
 
 def start_nodes(setup: Setup) -> Any:
     """A training node with mock GPUs, and CPU-only nodes that are there or come on demand."""
-    from ray._common.utils import get_default_ray_temp_dir
-    from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
     from ray.cluster_utils import Cluster
 
     ray_cluster.keep_on_loopback()
     cpus = max(1, len(os.sched_getaffinity(0)) // CPU_NODES)
     node: dict[str, Any] = {"object_store_memory": OBJECT_STORE_BYTES}
     head = node | {"num_cpus": 0, "num_gpus": setup.world_size, "include_dashboard": False}
-    head["_system_config"] = SETTINGS
+    head |= _internals.ray_settings(SETTINGS)
     # The cluster leaves its address under RAY_TMPDIR, where the user's next `ray.init` would look.
-    head["temp_dir"] = get_default_ray_temp_dir()
+    head["temp_dir"] = _internals.ray_temp_dir()
     os.environ["RAY_TMPDIR"] = setup.workdir
-    Path(get_default_ray_temp_dir()).mkdir(exist_ok=True)
+    Path(_internals.ray_temp_dir()).mkdir(exist_ok=True)
     if setup.params["nodes"] == "autoscaling":
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
@@ -83,8 +81,8 @@ def start_nodes(setup: Setup) -> Any:
             "gcs_server_port": port,
             "autoscaling_config": autoscaler_config(setup, port, node | {"CPU": cpus}),
             "env_vars": {
-                "RAY_OVERRIDE_NODE_ID_FOR_TESTING": FAKE_HEAD_NODE_ID,
-                "RAY_CLOUD_INSTANCE_ID": FAKE_HEAD_NODE_ID,
+                "RAY_OVERRIDE_NODE_ID_FOR_TESTING": _internals.ray_fake_head_node_id(),
+                "RAY_CLOUD_INSTANCE_ID": _internals.ray_fake_head_node_id(),
             },
         }
     cluster = Cluster(initialize_head=True, head_node_args=head)
@@ -97,7 +95,7 @@ def start_nodes(setup: Setup) -> Any:
 def connected(setup: Setup) -> Iterator[None]:
     nodes = None
     if ray_cluster.address() or setup.params["nodes"] == "uniform":
-        ray_cluster.connect(setup.world_size, _system_config=SETTINGS)
+        ray_cluster.connect(setup.world_size, **_internals.ray_settings(SETTINGS))
     else:
         nodes = start_nodes(setup)
         ray.init(nodes.address, log_to_driver=False)
