@@ -1,5 +1,5 @@
 # Each target does all of its own set-up. docs/architecture.md describes them.
-.PHONY: all bench check-all clean demo dev format fuzz lint sanitized wheel
+.PHONY: all bench check-all clean demo dev format fuzz gpu-kit lint sanitized wheel
 .PHONY: test test-gpu test-install test-sanitized test-tsan
 
 VENV := $(CURDIR)/.venv
@@ -15,6 +15,7 @@ export CCACHE_NOHASHDIR := 1
 export AWS_EC2_METADATA_DISABLED := true
 export NO_GCE_CHECK := true
 export RAY_USAGE_STATS_ENABLED := 0
+export VLLM_NO_USAGE_STATS := 1
 
 CONFIGURE = cmake -G Ninja --log-level=WARNING -S . -DHEADRACE_UNITY=$(UNITY) \
 	-DCMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache)
@@ -55,6 +56,10 @@ wheel: $(VENV)/installed
 		$(VENV)/bin/pip wheel --quiet --no-deps --no-build-isolation \
 		--config-settings build-dir=build-wheel --wheel-dir build-wheel .
 	PATH=$(VENV)/bin:$$PATH auditwheel repair --wheel-dir dist build-wheel/*.whl 2>&1 | tail -n 1
+
+gpu-kit: wheel
+	rm -rf gpu-kit
+	scripts/gpu-kit/make dist/*.whl gpu-kit
 
 test-install: dev wheel
 	scripts/check-install wheel cmake
@@ -108,6 +113,7 @@ check-all: dev $(VENV)/peers test-tsan fuzz
 	$(WITH_MINIO) $(VENV)/bin/pytest -q -ra -m slow
 	HEADRACE_SOAK_RUNS=1000 build/tests/store_test --gtest_filter='Faults.Soak*'
 	scripts/check-install git sdist
+	$(WITH_MINIO) scripts/check-floors build-floors
 
 clean:
-	rm -rf build build-* python/headrace/*.so
+	rm -rf build build-* gpu-kit python/headrace/*.so

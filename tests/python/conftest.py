@@ -16,6 +16,14 @@ ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = os.environ.get("HEADRACE_PROGRAM", str(ROOT / "build" / "headrace"))
 
 
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("torch_from"):
+        import torch
+
+        if torch.__version__ < mark.args[0]:
+            pytest.skip(f"tests a feature of torch {mark.args[0]}")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def isolated_environment(tmp_path_factory):
     """Hides the developer's own credentials and cache, and keeps clients off metadata servers."""
@@ -30,6 +38,7 @@ def isolated_environment(tmp_path_factory):
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("NO_GCE_CHECK", "true")
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+        patch.setenv("VLLM_NO_USAGE_STATS", "1")
         patch.setenv("HEADRACE_CACHE", str(home / "cache"))
         patch.setenv("PYTHONPATH", str(ROOT / "python"))
         yield
