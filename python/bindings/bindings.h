@@ -46,6 +46,7 @@ void bind_image(nb::module_& module);
 void bind_request_log(nb::module_& module);
 void bind_checkpoint(nb::module_& module);
 void bind_load(nb::module_& module);
+void bind_identity(nb::module_& module);
 void bind_values(nb::module_& module);
 void bind_checkpoint_bench(nb::module_& module);
 void bind_save(nb::module_& module);

@@ -115,15 +115,25 @@ void bind_checkpoint(nb::module_& module) {
   module.def(
       "open_checkpoint",
       [](const std::string& url, const StorageOptions& storage_options, IoCounters* counters,
-         const std::string& variant) {
+         const std::string& variant, const nb::bytes& lookups) {
+        const std::string_view known(lookups.c_str(), lookups.size());
         Checkpoint checkpoint;
         run_interruptibly([&](std::stop_token stop) {
-          checkpoint = open_checkpoint(open_location(url, storage_options),
-                                       {std::move(stop), counters}, variant);
+          const Location location = open_location(url, storage_options);
+          if (!known.empty()) location.store->import_lookups(known);
+          checkpoint = open_checkpoint(location, {std::move(stop), counters}, variant);
         });
         return checkpoint;
       },
-      "url"_a, "storage_options"_a, "counters"_a.none() = nb::none(), "variant"_a = "");
+      "url"_a, "storage_options"_a, "counters"_a.none() = nb::none(), "variant"_a = "",
+      "lookups"_a = nb::bytes(""));
+  module.def(
+      "export_lookups",
+      [](const Checkpoint& checkpoint) {
+        const std::string lookups = checkpoint.location.store->export_lookups();
+        return nb::bytes(lookups.data(), lookups.size());
+      },
+      "checkpoint"_a, "What opening it has learnt from the Hub. It may hold signed URLs.");
 }
 
 }  // namespace headrace::python

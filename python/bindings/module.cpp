@@ -15,6 +15,7 @@ NB_MODULE(_core, module) {
   bind_request_log(module);
   bind_checkpoint(module);
   bind_load(module);
+  bind_identity(module);
   bind_values(module);
   bind_checkpoint_bench(module);
   bind_save(module);

@@ -1,4 +1,5 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
+import enum
 from typing import Annotated, Any
 
 import numpy
@@ -180,7 +181,10 @@ class Checkpoint:
 
     def __repr__(self) -> str: ...
 
-def open_checkpoint(url: str, storage_options: Mapping[str, str], counters: IoCounters | None = None, variant: str = '') -> Checkpoint: ...
+def open_checkpoint(url: str, storage_options: Mapping[str, str], counters: IoCounters | None = None, variant: str = '', lookups: bytes = ...) -> Checkpoint: ...
+
+def export_lookups(checkpoint: Checkpoint) -> bytes:
+    """What opening it has learnt from the Hub. It may hold signed URLs."""
 
 class LoadOptions:
     def __init__(self) -> None: ...
@@ -223,6 +227,20 @@ def allocate(size: int) -> Annotated[NDArray[numpy.uint8], dict(shape=(None,))]:
     """
     Uninitialised bytes, aligned to 64 and on huge pages if there are many.
     """
+
+class Sameness(enum.Enum):
+    SAME_OBJECTS = 0
+
+    SAME_LOCAL_FILES = 1
+
+    COPIES = 2
+
+def identify(checkpoint: Checkpoint) -> tuple[str, int, int, bool]: ...
+
+def compare_identities(ranks: Sequence[tuple[str, int, tuple[str, int, int, bool]]]) -> Sameness:
+    """Takes the name, host and identity of each rank."""
+
+def hash_samples(checkpoint: Checkpoint, counters: IoCounters) -> int: ...
 
 def read_values(checkpoint: Checkpoint, names: Sequence[str], skip_unknown: bool, make_tensor: Callable, counters: IoCounters) -> dict[str, Any]: ...
 

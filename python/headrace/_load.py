@@ -1,16 +1,14 @@
 """Loading boxes of stored tensors into memory, for any framework."""
 
+import base64
 import contextlib
 import dataclasses
-import os
-import socket
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypedDict
 
 from headrace import _core
 from headrace._errors import UsageError
+from headrace._open import StorageOptions, Url, open_counted
 
 if TYPE_CHECKING:
     from _typeshed import SupportsItems
@@ -42,6 +40,39 @@ def add_counts(stats: LoadStats, counters: _core.IoCounters) -> None:
     stats.bytes_read += counters.bytes_read
     stats.num_reads += counters.requests
     stats.retries += counters.retries
+
+
+class Source:
+    """The checkpoint of one load, which is opened once."""
+
+    def __init__(
+        self,
+        url: Url | _core.Checkpoint,
+        storage_options: StorageOptions | None,
+        variant: str | None,
+    ) -> None:
+        self.counters = _core.IoCounters()
+        self._url, self._storage_options, self._variant = url, storage_options, variant
+        self._checkpoint: _core.Checkpoint | None = None
+
+    @property
+    def on_hub(self) -> bool:
+        return isinstance(self._url, str) and self._url.strip().lower().startswith("hf://")
+
+    def resolve(self) -> dict[str, str]:
+        """What the Hub says of the commit and its files, by URL. Empty for any other store."""
+        if not self.on_hub:
+            return {}
+        return {str(self._url): base64.b64encode(_core.export_lookups(self.open())).decode()}
+
+    def open(self, resolved: dict[str, str] | None = None) -> _core.Checkpoint:
+        """`resolved` is from another rank's `resolve`."""
+        if self._checkpoint is None:
+            lookups = base64.b64decode((resolved or {}).get(str(self._url), ""))
+            self._checkpoint = open_counted(
+                self._url, self._storage_options, self.counters, self._variant, lookups
+            )
+        return self._checkpoint
 
 
 class Target(NamedTuple):
@@ -90,36 +121,10 @@ class HostGroup(NamedTuple):
     timeout: float = 600  # Seconds to wait for a rank that is late or frozen.
 
 
-def host_identity() -> str:
-    """Equal for the processes that can reach each other's sockets and so share memory."""
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return f"{socket.gethostname()} {boot} {os.stat('/proc/self/ns/net').st_ino} {os.geteuid()}"
-
-
-def number_hosts(identities: Sequence[Hashable], ranks_per_host: int | None = None) -> list[int]:
-    """Each rank's host. `ranks_per_host` cuts one machine into several."""
-    if ranks_per_host is not None and ranks_per_host < 1:
-        raise UsageError(f"ranks_per_host is {ranks_per_host}, but must be positive")
-    numbers: dict[Hashable, int] = {}
-    return [
-        numbers.setdefault((identity, ranks_per_host and rank // ranks_per_host), len(numbers))
-        for rank, identity in enumerate(identities)
-    ]
-
-
-def host_groups(hosts: Sequence[int], token: str) -> list[HostGroup]:
-    """Each rank's place, given each rank's host and a fresh secret that all ranks have."""
-    places = []
-    sizes: dict[int, int] = defaultdict(int)
-    for host in hosts:
-        places.append((host, sizes[host]))
-        sizes[host] += 1
-    return [HostGroup(f"{token}-{host}", rank, sizes[host]) for host, rank in places]
-
-
-def core_options(options: "SupportsItems[str, object]") -> _core.LoadOptions:
+def core_options(options: "SupportsItems[str, object]", verify: bool = True) -> _core.LoadOptions:
     """Checks the keyword arguments that `LoadOptions` describes."""
     checked = _core.LoadOptions()
+    checked.verify = bool(verify)
     for name, value in options.items():
         if name not in LoadOptions.__annotations__:
             known = ", ".join(LoadOptions.__annotations__)

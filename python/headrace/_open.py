@@ -20,11 +20,12 @@ def open_counted(
     storage_options: StorageOptions | None,
     counters: _core.IoCounters,
     variant: str | None = None,
+    lookups: bytes = b"",
 ) -> _core.Checkpoint:
     """As `open`, but an open checkpoint is taken as it is."""
     if not isinstance(url, _core.Checkpoint):
         options = text_options(storage_options)
-        return _core.open_checkpoint(os.fspath(url), options, counters, variant or "")
+        return _core.open_checkpoint(os.fspath(url), options, counters, variant or "", lookups)
     if variant:
         raise UsageError(f"{url.url}: is open already; give variant={variant!r} to `open` instead")
     return url

@@ -3,6 +3,7 @@
 import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
+from torch.distributed.tensor import distribute_tensor
 
 FORMATS = ["safetensors", "pt", "dcp"]
 
@@ -29,6 +30,19 @@ def size_of(state):
 
 def blank(state, **options):
     return {name: torch.full_like(tensor, 7, **options) for name, tensor in state.items()}
+
+
+def holding(buffer, whole_shape, *shards):
+    """A CheckpointableTensor. A shard is its origin in the whole, that in `buffer`, and a shape."""
+    buffer.global_shape = tuple(whole_shape)
+    buffer.global_offsets, buffer.local_offsets, buffer.local_sizes = zip(*shards, strict=True)
+    return buffer
+
+
+def distribute(tensor, mesh, placements):
+    """Every rank holds the same `tensor`, so a torch that can skip sending it does."""
+    options = {"src_data_rank": None} if torch.__version__ >= "2.7" else {}
+    return distribute_tensor(tensor, mesh, placements, **options)
 
 
 def write(state, folder, format):

@@ -5,11 +5,12 @@ import random
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+from loadable import distribute
 from torch import nn
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import Replicate, Shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 import headrace.torch as hrt
@@ -137,7 +138,7 @@ def random_topologies_agree_with_torch(folder, seed):
         mesh = draw.choice(meshes)
         choices = [Replicate(), *map(Shard, range(tensor.ndim))]
         placements = [draw.choice(choices) for _ in range(mesh.ndim)]
-        return distribute_tensor(tensor, mesh, placements, src_data_rank=None)
+        return distribute(tensor, mesh, placements)
 
     saved = {name: scatter(tensor) for name, tensor in whole.items()}
     wanted = {name: scatter(tensor) for name, tensor in whole.items()}

@@ -4,7 +4,9 @@ import contextlib
 import functools
 import multiprocessing
 import socket
+import time
 from concurrent.futures import ProcessPoolExecutor
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -235,8 +237,52 @@ def fail_together(url):
         hrj.load(url.with_name("missing.pt") if odd_one else url, shardings)
     with pytest.raises(hr.UsageError, match="different names"):
         hrj.load(url, {"half": named(P())} if odd_one else shardings)
+    with pytest.raises(hr.Error, match="must be a sharding"):
+        hrj.load(url, shardings | ({"half": P("x")} if odd_one else {}))
+    with pytest.raises(hr.NotFoundError, match="none of the names"):
+        hrj.load(url, {"params.matrix": named(P())}, strict=False)
+    with pytest.raises(hr.ChangedError, match="process 0 and process 2 see different files"):
+        hrj.load(url.with_name("dcp") if odd_one else url, shardings, ranks_per_host=1)
+    for ranks_per_host in (None, 1):
+        breaking = mock.patch("jax.device_put", side_effect=MemoryError("the device is full"))
+        with (
+            breaking if odd_one else contextlib.nullcontext(),
+            pytest.raises((MemoryError, hr.UnavailableError), match="the device is full"),
+        ):
+            two = shardings | {"half": named(P())}
+            hrj.load(url, two, wave_size=1, ranks_per_host=ranks_per_host)
     load_and_check(url, shardings)
 
 
 def test_one_failure_fails_every_process_and_the_next_load_works(everywhere, root):
     everywhere(fail_together, root / "model.pt")
+
+
+def load_without_the_service(url):
+    """As on a TPU pod, where `jax.distributed.initialize` is optional."""
+    with mock.patch.object(jax._src.distributed.global_state, "client", None):
+        fail_together(url)
+        load_on_some_devices(url)
+        return load_and_check(url, {"matrix": named(P())}).bytes_exchanged
+
+
+def test_processes_meet_without_a_coordination_service(everywhere, root):
+    assert sum(everywhere(load_without_the_service, root / "model.pt")) > 0
+
+
+def load_with_one_late(url):
+    shardings, late = {"matrix": named(P("x"))}, jax.process_index() == 1
+    process_allgather(np.zeros(1))
+    time.sleep(late * 1.5)
+    with pytest.raises(hr.UnavailableError, match=None if late else r"process 1 .* within 0.3 s"):
+        hrj.load(url, shardings, group_timeout=0.3)
+    load_and_check(url, shardings)
+    load_and_check(url, shardings)
+    return [
+        key for key, _ in jax._src.distributed.global_state.client.key_value_dir_get("headrace")
+    ]
+
+
+def test_a_late_process_is_awaited_for_the_timeout_and_then_named(everywhere, root):
+    left_behind = everywhere(load_with_one_late, root / "model.pt")[0]
+    assert len(left_behind) < 40

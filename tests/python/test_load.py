@@ -13,7 +13,8 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
-from loadable import FORMATS, assert_same, bits, blank, noise, size_of, weights, write
+import torch.distributed.checkpoint as dcp
+from loadable import FORMATS, assert_same, bits, blank, holding, noise, size_of, weights, write
 
 import headrace as hr
 import headrace.torch as hrt
@@ -59,6 +60,7 @@ def test_an_open_checkpoint_costs_only_the_bytes_asked_for(model):
     assert (stats.bytes_read, stats.num_reads) == (640 * 1024 * 4, 3)
 
 
+@pytest.mark.torch_from("2.8")
 def test_every_dtype_keeps_its_bits(tmp_path):
     names = "bool uint8 int8 int16 uint16 int32 uint32 int64 uint64 float16 bfloat16 float32"
     names += " float64 complex64 float8_e4m3fn float8_e5m2 float4_e2m1fn_x2"
@@ -124,6 +126,7 @@ def test_views_in_a_pt_file_have_the_values_that_torch_gives(tmp_path):
     assert_same(hrt.load(write(state, tmp_path, "pt")), state)
 
 
+@pytest.mark.torch_from("2.7")
 def test_compressed_chunks_fill_plain_and_converted_tensors(tmp_path):
     from torch.distributed.checkpoint import FileSystemWriter, _extension, save
 
@@ -178,6 +181,51 @@ def test_loaded_tensors_are_ordinary_and_outlive_each_other(model):
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
     assert hrt.load(model, "meta")["embed.weight"].is_meta
+
+
+def test_the_storage_of_a_loaded_tensor_can_be_freed_and_grown(model):
+    for name, tensor in hrt.load(model).items():
+        storage, size = tensor.untyped_storage(), tensor.nbytes
+        storage.resize_(size + 64)
+        assert_same(tensor, weights()[name])
+        assert storage.resize_(0).nbytes() == 0
+
+
+def test_a_checkpointable_tensor_gets_its_shards(model):
+    whole = weights()["layers.0.weight"]
+    buffer = torch.zeros(10, 1024)
+    # The same view of one buffer, which holds shards of both.
+    state = {
+        "layers.0.weight": holding(buffer[:], whole.shape, ((5, 0), (0, 0), (2, 1024)),
+                                   ((600, 24), (3, 0), (4, 1000))),
+        "embed.weight": holding(buffer[:], (301, 512), ((300, 0), (9, 1), (1, 512))),
+    }  # fmt: skip
+    hrt.load_into(state, model, strict=False)
+    expected = torch.zeros(10, 1024)
+    expected[:2], expected[3:7, :1000] = whole[5:7], whole[600:604, 24:]
+    expected[9, 1:513] = weights()["embed.weight"][300]
+    assert_same(buffer, expected)
+
+    state["embed.weight"].local_offsets = ((10, 0),)
+    with pytest.raises(hr.UsageError, match=r"'embed.weight' has a shard of \[1, 512\] that does"):
+        hrt.load_into(state, model, strict=False)
+
+
+def test_a_load_that_matches_nothing_is_an_error_even_if_not_strict(model):
+    with pytest.raises(hr.NotFoundError, match=r"none of .* 'm.positions' \(it has 'positions'\)"):
+        hrt.load_into({"m.positions": torch.zeros(11)}, model, strict=False)
+    with pytest.raises(hr.NotFoundError, match="none of the names"):
+        hrt.load(model, keys="model", strict=False)
+    assert list(hrt.load(model, keys=["model", "scale"], strict=False)) == ["scale"]
+
+
+def test_a_variant_chooses_the_files_of_every_kind_of_load(tmp_path):
+    safetensors.torch.save_file({"w": torch.ones(2)}, tmp_path / "model.safetensors")
+    safetensors.torch.save_file({"w": noise(2)}, tmp_path / "model.fp16.safetensors")
+    directly, by_reader = {"w": torch.zeros(2)}, {"w": torch.zeros(2)}
+    hrt.load_into(directly, tmp_path, variant="fp16")
+    dcp.load(by_reader, storage_reader=hrt.Reader(tmp_path, variant="fp16"))
+    assert_same([hrt.load(tmp_path, variant="fp16"), directly, by_reader], [{"w": noise(2)}] * 3)
 
 
 def test_a_tied_tensor_needs_only_one_of_its_names(tmp_path):

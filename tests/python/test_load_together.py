@@ -7,11 +7,11 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from loadable import assert_same, blank, noise, size_of, weights, write
+from loadable import assert_same, blank, distribute, noise, size_of, weights, write
 from torch.distributed._shard import sharded_tensor
 from torch.distributed._shard.sharding_spec import ChunkShardingSpec
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor.placement_types import _StridedShard
 
 import headrace as hr
@@ -23,9 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 def spread(state, mesh, placements):
     """Tensors without dimensions stay whole."""
     return {
-        name: distribute_tensor(tensor, mesh, placements, src_data_rank=None)
-        if tensor.ndim and tensor.numel()
-        else tensor
+        name: distribute(tensor, mesh, placements) if tensor.ndim and tensor.numel() else tensor
         for name, tensor in state.items()
     }
 

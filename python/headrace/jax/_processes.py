@@ -1,74 +1,119 @@
-"""Loading together with the other JAX processes, met through JAX's coordination service."""
+"""The JAX processes that load together, as a load meets them."""
 
 import itertools
 import json
-import secrets
+import time
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Collection, Iterator
 
 import jax
-from jax._src import distributed
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from headrace._errors import UnavailableError, UsageError
-from headrace._load import Company, host_groups, host_identity, number_hosts
+from headrace._errors import UnavailableError
+from headrace._meeting import Ranks, gather_by_adding
+from headrace.jax._internals import KeyValueStore
 
-MEETING_SECONDS = 300
-
-_meetings: dict[tuple[int, ...], Iterator[int]] = defaultdict(itertools.count)
-
-
-def _all_gather(processes: tuple[int, ...], mine: dict[str, Any]) -> list[dict[str, Any]]:
-    """JAX's public collectives would compile a program, and involve every process of the job."""
-    client: Any = distributed.global_state.client
-    series, number = f"headrace/{zlib.crc32(repr(processes).encode())}", next(_meetings[processes])
-    folder = f"{series}/{number}"
-    try:
-        client.key_value_set(f"{folder}/{jax.process_index()}", json.dumps(mine))
-        client.wait_at_barrier(folder, MEETING_SECONDS * 1000, processes)
-        cards = dict(client.key_value_dir_get(folder))
-        # Everyone has come to this meeting, so nobody still reads the last.
-        client.key_value_delete(f"{series}/{number - 1}/{jax.process_index()}")
-    except jax.errors.JaxRuntimeError as error:
-        raise UnavailableError(
-            f"not all {len(processes)} processes joined the load ({str(error).splitlines()[0]}); "
-            "each one that has a device in the shardings must make the same call, or pass "
-            "share=False"
-        ) from error
-    return [json.loads(cards[f"{folder}/{process}"]) for process in processes]
+# By the indices of the processes.
+_load_numbers: dict[tuple[int, ...], Iterator[int]] = defaultdict(itertools.count)
 
 
-class Processes:
-    """Those that load together. This one loads alone unless it is one of several."""
+class _Processes:
+    """See `headrace._meeting.Ranks`. A rank is a position in `indices`."""
 
-    def __init__(self, indices: Iterable[int]) -> None:
-        self._indices = tuple(sorted(set(indices)))
-        self._alone = len(self._indices) < 2 or jax.process_index() not in self._indices
+    def __init__(self, indices: tuple[int, ...], timeout: float) -> None:
+        self.rank = indices.index(jax.process_index())
+        self.timeout = timeout
+        self._indices = indices
 
-    def abandon(self, cause: Exception) -> None:
-        """Takes the place of `meet` in a process that has failed, so that the others fail too."""
-        if not self._alone:
-            _all_gather(self._indices, {"failure": f"{type(cause).__name__}: {cause}"})
+    def name(self, rank: int) -> str:
+        return f"process {self._indices[rank]}"
 
-    def meet(self, request: str, ranks_per_host: int | None) -> Iterator[Company]:
-        """A company for each load that follows. All must give the same `request`. Collective."""
-        if self._alone:
-            return itertools.repeat(Company())
-        terms = [zlib.crc32(request.encode()), ranks_per_host]
-        mine = {"terms": terms, "host": host_identity(), "token": secrets.token_hex(16)}
-        cards = _all_gather(self._indices, mine)
-        for process, card in zip(self._indices, cards, strict=True):
-            if "failure" in card:
-                raise UnavailableError(f"process {process} could not load: {card['failure']}")
-        if any(card["terms"] != terms for card in cards):
-            raise UsageError(
-                "the processes were given different names, shardings or settings; make the same "
-                "call in all, or pass share=False"
-            )
-        hosts = number_hosts([card["host"] for card in cards], ranks_per_host)
-        position = self._indices.index(jax.process_index())
+    def cluster(self, hosts: list[int]) -> None:
+        return None
+
+
+class _ThroughService(_Processes):
+    """The first process collects the messages in the coordination service, and posts them as one.
+
+    The service's barriers are of no use: they take its own ids, which may not be process indices.
+    """
+
+    def __init__(self, indices: tuple[int, ...], timeout: float) -> None:
+        super().__init__(indices, timeout)
+        self._store = KeyValueStore()
+        self._series = f"headrace/{zlib.crc32(repr(indices).encode())}"
+        self._load = next(_load_numbers[indices])
+        self._rounds = itertools.count()
+
+    def all_gather(self, mine: str) -> list[str]:
+        folder = f"{self._series}/{self._load}/{next(self._rounds)}"
+        deadline = time.monotonic() + self.timeout
+
+        def wait_for(key: str) -> str:
+            return self._store.wait_for(key, max(1, round((deadline - time.monotonic()) * 1000)))
+
+        try:
+            self._store.set(f"{folder}/{self.rank}", json.dumps(mine))
+            if self.rank == 0:
+                each = [wait_for(f"{folder}/{rank}") for rank in range(len(self._indices))]
+                self._store.set(f"{folder}/all", f"[{','.join(each)}]")
+                # Everyone has come to this load, so nobody still reads the last.
+                self._store.delete(f"{self._series}/{self._load - 1}/")
+            return json.loads(wait_for(f"{folder}/all"))
+        except jax.errors.JaxRuntimeError as error:
+            raise UnavailableError(self._explain(folder, error)) from error
+
+    def _explain(self, folder: str, error: Exception) -> str:
+        if not str(error).startswith("DEADLINE_EXCEEDED"):
+            return f"JAX's coordination service failed: {str(error).splitlines()[0]}"
+        came = dict(self._store.list(folder))
+        absent = (rank for rank in range(len(self._indices)) if f"{folder}/{rank}" not in came)
         return (
-            Company(host_groups(hosts, f"{cards[0]['token']}-{number}")[position])
-            for number in itertools.count()
+            f"{self.name(next(absent, 0))} did not take part in the load within "
+            f"{self.timeout:g} s; each process that has a device in the shardings must make the "
+            "same call, or pass share=False, and group_timeout= sets how long they wait"
         )
+
+
+class _ThroughDevices(_Processes):
+    """For a TPU pod, whose processes can run without a coordination service."""
+
+    def __init__(
+        self, indices: tuple[int, ...], timeout: float, devices: Collection[jax.Device]
+    ) -> None:
+        super().__init__(indices, timeout)
+        self._mesh = Mesh(np.array(sorted(devices, key=lambda device: device.id)), ("all",))
+
+    def all_gather(self, mine: str) -> list[str]:
+        return gather_by_adding(mine, self.rank, len(self._indices), self._add_up)
+
+    def _add_up(self, values: np.ndarray) -> np.ndarray:
+        # Few lengths, so that few programs are compiled.
+        row = np.zeros((1, max(4096, 1 << len(values).bit_length())), values.dtype)
+        row[0, : len(values)] = values
+        whole = NamedSharding(self._mesh, PartitionSpec())
+        with jax.set_mesh(self._mesh):
+            rows = jax.make_array_from_callback(
+                (self._mesh.size, row.size),
+                NamedSharding(self._mesh, PartitionSpec("all")),
+                lambda _: row,
+            )
+            result = jax.jit(_largest, out_shardings=whole)(rows)
+        return np.asarray(result.addressable_data(0))[: len(values)]
+
+
+def _largest(rows: jax.Array) -> jax.Array:
+    """Only one process has a value in each column, but each of its devices repeats that."""
+    return rows.max(axis=0)
+
+
+def processes_of(devices: Collection[jax.Device], timeout: float) -> Ranks | None:
+    """None for a process that loads alone."""
+    indices = tuple(sorted({device.process_index for device in devices}))
+    if len(indices) < 2 or jax.process_index() not in indices:
+        return None
+    if jax.distributed.is_initialized():
+        return _ThroughService(indices, timeout)
+    return _ThroughDevices(indices, timeout, devices)

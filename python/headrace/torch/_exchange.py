@@ -18,10 +18,11 @@ def device_type(group: dist.ProcessGroup) -> str:
 class GroupCluster:
     """Moves bytes between hosts: in place over gloo, and through the current GPU over NCCL."""
 
-    def __init__(self, group: dist.ProcessGroup, hosts: list[int]) -> None:
+    def __init__(self, group: dist.ProcessGroup, hosts: list[int], timeout: float) -> None:
         self.rank = group.rank()
         self.hosts = hosts
         self._group = group
+        self._timeout = timeout
         # The load's own thread has no current device.
         on_cpu = device_type(group) == "cpu"
         self._gpu = -1 if on_cpu else torch.cuda.current_device()

@@ -10,12 +10,15 @@ import torch.distributed as dist
 
 from headrace import _core
 from headrace._errors import NotFoundError, UsageError
-from headrace._load import LoadOptions, LoadStats, add_counts, core_options
-from headrace._open import StorageOptions, Url, open_counted
+from headrace._load import LoadOptions, LoadStats, Source, add_counts, core_options
+from headrace._match import Match
+from headrace._meeting import meet
+from headrace._open import StorageOptions, Url
 from headrace._selection import KeyFilter, Keys, Rename, Slices, box_of, listing, renamed
-from headrace.torch._group import meet
-from headrace.torch._shards import memory_of, shards_of
-from headrace.torch._targets import Targets, allocate, describe
+from headrace.torch._allocate import allocate
+from headrace.torch._group import ranks_of
+from headrace.torch._shards import memory_of, shards_of, whole_shape
+from headrace.torch._targets import Targets, describe
 from headrace.torch._values import nest, read_values
 
 if TYPE_CHECKING:
@@ -28,29 +31,32 @@ Path = tuple[Any, ...]
 class _Plan:
     targets: Targets
     leaves: dict[Any, Any]  # For the caller, once the tensors are filled.
+    match: Match
     missing: list[str]
-    unexpected: list[str]
+    unexpected: dict[str, str]  # Stored names, by the caller's.
+    terms: str = ""
 
 
 def _run(
-    url: Url | _core.Checkpoint,
-    storage_options: StorageOptions | None,
+    source: Source,
     group: dist.ProcessGroup | None,
     ranks_per_host: int | None,
     options: LoadOptions,
+    verify: bool,
     make_plan: Callable[[_core.Checkpoint, _core.IoCounters], _Plan],
 ) -> tuple[_Plan, LoadStats]:
-    """Plans before meeting the others, so that how long it takes matters only to the group."""
-    counters = _core.IoCounters()
-    try:
-        checked = core_options(options)
-        plan = make_plan(open_counted(url, storage_options, counters), counters)
-    except Exception as error:
-        meet(group, ranks_per_host).abandon(error)
-        raise
-    stats = plan.targets.load(meet(group, ranks_per_host), checked)
-    add_counts(stats, counters)
-    stats.missing_keys, stats.unexpected_keys = plan.missing, plan.unexpected
+    def checked_plan(checkpoint: _core.Checkpoint) -> _Plan:
+        core_options(options, verify)
+        return make_plan(checkpoint, source.counters)
+
+    meeting, plan = meet(ranks_of(group), ranks_per_host, source, checked_plan)
+    with meeting.loading():
+        stats = plan.targets.load(meeting.company(), core_options(options, verify))
+    add_counts(stats, source.counters)
+    stats.missing_keys = plan.missing
+    stats.unexpected_keys = [
+        new for new, old in plan.unexpected.items() if old not in plan.match.taken
+    ]
     return plan, stats
 
 
@@ -75,6 +81,8 @@ def load(
     rename: Rename | None = None,
     slices: Slices | None = None,
     strict: bool = True,
+    variant: str | None = None,
+    verify: bool = True,
     flat: bool = False,
     skip_unknown: bool = False,
     group: dist.ProcessGroup | None = None,
@@ -100,7 +108,8 @@ def load(
             _require(checkpoint, missing, names)
         plain = [stored for stored in wanted.values() if stored not in checkpoint.tensors]
         values = read_values(checkpoint, plain, counters, skip_unknown)
-        plan, place = _Plan(Targets(checkpoint), {}, missing, []), torch.device(device)
+        match = Match.of(wanted.values(), missing, names)
+        plan, place = _Plan(Targets(checkpoint), {}, match, missing, {}), torch.device(device)
         for name, stored_name in wanted.items():
             if stored_name in values:
                 plan.leaves[name] = values[stored_name]
@@ -113,7 +122,8 @@ def load(
                     plan.targets.add(stored, origin, plan.leaves[name])
         return plan
 
-    plan, counted = _run(url, storage_options, group, ranks_per_host, options, make_plan)
+    source = Source(url, storage_options, variant)
+    plan, counted = _run(source, group, ranks_per_host, options, verify, make_plan)
     if stats is not None:
         vars(stats).update(vars(counted))
     return plan.leaves if flat or rename is not None else nest(plan.targets.checkpoint, plan.leaves)
@@ -143,10 +153,10 @@ def _add_tensor(
 ) -> None:
     stored = describe(targets.checkpoint, stored_name)
     origin, shape = box_of(name, stored.shape, slices)
-    if list(tensor.shape) != shape:
+    if whole_shape(tensor) != shape:
         raise UsageError(
             f"{targets.checkpoint.url}: {'the slice of ' if name in slices else ''}'{stored_name}' "
-            f"has shape {shape}, but the state dict's has {list(tensor.shape)}"
+            f"has shape {shape}, but the state dict's has {whole_shape(tensor)}"
         )
     for offsets, shard in shards_of(name, tensor):
         targets.add(stored, [a + b for a, b in zip(origin, offsets, strict=True)], shard)
@@ -160,6 +170,8 @@ def load_into(
     rename: Rename | None = None,
     slices: Slices | None = None,
     strict: bool = True,
+    variant: str | None = None,
+    verify: bool = True,
     group: dist.ProcessGroup | None = None,
     ranks_per_host: int | None = None,
     storage_options: StorageOptions | None = None,
@@ -169,10 +181,13 @@ def load_into(
 
     Items go by flat name: the keys that lead to them, joined with dots. `rename` maps stored names
     to the caller's, or to None; `keys` then chooses among those, and `slices` takes a box of each
-    stored tensor. If `strict`, a chosen name that only one side has is an error.
+    stored tensor. If `strict`, a chosen name that only one side has is an error; to match no name
+    at all is always one. `variant` is as for `headrace.open`. `verify` checks the checksums of what
+    this rank reads whole.
 
-    With `group` the call is collective, and each byte leaves the store once for all its ranks.
-    `ranks_per_host` lets one machine stand in for several.
+    With `group` the call is collective, and each byte leaves the store once for all its ranks. A
+    stored name then needs only one rank that takes it. `ranks_per_host` lets one machine stand in
+    for several.
     """
 
     def make_plan(checkpoint: _core.Checkpoint, counters: _core.IoCounters) -> _Plan:
@@ -184,7 +199,7 @@ def load_into(
         names, chosen = renamed(checkpoint, rename), KeyFilter(keys)
         leaves = [leaf for leaf in _leaves_of(state_dict, (), names) if chosen(leaf[0])]
         held = {name for name, _, _ in leaves}
-        unexpected = [name for name in names if chosen(name) and name not in held]
+        unexpected = {new: old for new, old in names.items() if chosen(new) and new not in held}
         missing = chosen.unused()
         ties: dict[object, dict[str, torch.Tensor]] = defaultdict(dict)
         value_names: dict[Path, str] = {}
@@ -213,16 +228,14 @@ def load_into(
         missing = list(dict.fromkeys(missing + _stray_slices(checkpoint, slices or {}, names)))
         if strict:
             _require(checkpoint, missing, names)
-        if strict and unexpected:
-            raise UsageError(
-                f"{checkpoint.url}: holds {listing(unexpected)}, which the state dict lacks; build "
-                "that state first, choose keys=, or pass strict=False to leave it out"
-            )
+        taken = [names[name] for name in held if name in names]
+        match = Match.of(taken, missing, names, unexpected.values() if strict else ())
         values = read_values(checkpoint, value_names.values(), counters)
         by_path = {path: values[name] for path, name in value_names.items()}
-        return _Plan(targets, by_path, missing, unexpected)
+        return _Plan(targets, by_path, match, missing, unexpected)
 
-    plan, stats = _run(url, storage_options, group, ranks_per_host, options, make_plan)
+    source = Source(url, storage_options, variant)
+    plan, stats = _run(source, group, ranks_per_host, options, verify, make_plan)
     for path, value in plan.leaves.items():
         _with_value(state_dict, path, value)
     return stats

@@ -4,7 +4,6 @@ import dataclasses
 import io
 import math
 import os
-import secrets
 import uuid
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -26,19 +25,18 @@ from torch.futures import Future
 
 from headrace import _core
 from headrace._errors import UsageError
-from headrace._load import (
-    Company,
-    HostGroup,
-    LoadOptions,
-    LoadStats,
-    add_counts,
-    core_options,
-    host_groups,
-    host_identity,
-    number_hosts,
+from headrace._load import LoadOptions, LoadStats, Source, add_counts, core_options
+from headrace._meeting import (
+    Agreement,
+    Meeting,
+    RankInfo,
+    agree,
+    expect_same_samples,
+    rank_info,
+    resolve_once,
 )
-from headrace._open import StorageOptions, Url, open_counted, text_options
-from headrace.torch._group import check_group, cluster_of
+from headrace._open import StorageOptions, Url, text_options
+from headrace.torch._group import ranks_of, timeout_of
 from headrace.torch._staging import copy_tile, part_of
 from headrace.torch._targets import Stored, Targets, describe
 from headrace.torch._values import value_archives
@@ -47,18 +45,20 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 
-class _Card(NamedTuple):
-    """What a rank tells the coordinator."""
+class _LocalPlanData(NamedTuple):
+    """What a rank that shares tells the coordinator."""
 
-    host: str | None  # None if it shares nothing.
+    info: RankInfo
     place_in_group: tuple[int, int] | None  # Rank and size.
 
 
-class _Assignment(NamedTuple):
+class _GlobalPlanData(NamedTuple):
     """What the coordinator answers."""
 
-    host_group: HostGroup
-    hosts: list[int]
+    agreement: Agreement
+    position: int  # Among the ranks that share.
+    name: str
+    samples: dict[str, int]  # The coordinator's, if hosts hold copies.
 
 
 def _metadata_of(checkpoint: _core.Checkpoint, name: str) -> STORAGE_TYPES:
@@ -71,7 +71,25 @@ def _metadata_of(checkpoint: _core.Checkpoint, name: str) -> STORAGE_TYPES:
         ChunkStorageMetadata(torch.Size(stored.packed(origin)), torch.Size(stored.packed(shape)))
         for origin, shape in boxes
     ]
-    return TensorStorageMetadata(TensorProperties(stored.dtype), torch.Size(stored.shape), chunks)
+    meta = torch.empty(stored.shape, dtype=stored.dtype, device="meta")
+    properties = TensorProperties.create_from_tensor(meta)
+    return TensorStorageMetadata(properties, meta.shape, chunks)
+
+
+def _fills_in_place(planner: LoadPlanner) -> bool:
+    """Whether all tensors may be resolved first, and need no commit.
+
+    One that commits gets an item at a time even if it allows batches, since the one batch here
+    would hold all of its temporaries at once.
+    """
+
+    def inherits(method: str) -> bool:
+        function = getattr(getattr(planner, method), "__func__", None)
+        return function is getattr(DefaultLoadPlanner, method)
+
+    # The default is the rule by which torch sets the attribute, in the releases that have it.
+    batches = getattr(planner, "supports_batched_resolve", inherits("resolve_tensor"))
+    return batches and inherits("commit_tensor")
 
 
 def _resolve(planner: LoadPlanner, item: ReadItem) -> torch.Tensor:
@@ -85,7 +103,7 @@ def _resolve(planner: LoadPlanner, item: ReadItem) -> torch.Tensor:
 
 
 class _CommittedItem:
-    """Gathers an item for a planner with its own `commit_tensor`.
+    """Gathers an item for a planner with its own `resolve_tensor` or `commit_tensor`.
 
     Such a planner may hand out a temporary, or the same one every time, so it gets each item whole
     and commits it before it resolves the next.
@@ -96,6 +114,8 @@ class _CommittedItem:
     ) -> None:
         self._planner, self._item, self._origin = planner, item, origin
         self._gpu = device if device.type == "cuda" else -1
+        # The planner's hooks run on a thread of the load, in the modes of the caller's.
+        self._inference, self._grad = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
         self._missing = math.prod(item.lengths)
         self._whole: torch.Tensor | None = None
 
@@ -109,7 +129,11 @@ class _CommittedItem:
             if self._missing:
                 return
             tile, self._whole = self._whole, None
-        with torch.cuda.device(self._gpu):
+        with (
+            torch.cuda.device(self._gpu),
+            torch.inference_mode(self._inference),
+            torch.set_grad_enabled(self._grad),
+        ):
             tensor = _resolve(self._planner, self._item)
             copy_tile(tile, tensor)
             if tensor.is_cuda:
@@ -120,7 +144,7 @@ class _CommittedItem:
 def _add_item(targets: Targets, stored: Stored, planner: LoadPlanner, item: ReadItem) -> None:
     chunk = item.storage_index.offset or (0,) * len(stored.shape)
     origin = [a + b for a, b in zip(chunk, item.storage_offsets, strict=True)]
-    if type(planner).commit_tensor is DefaultLoadPlanner.commit_tensor:
+    if _fills_in_place(planner):
         targets.add(stored, origin, _resolve(planner, item))
     elif math.prod(item.lengths) == 0:
         planner.commit_tensor(item, _resolve(planner, item))
@@ -138,7 +162,7 @@ class Reader(StorageReader):
     If they `share`, the ranks of a host read each byte once among them; given `group`, which is the
     one that `dcp.load` uses, so do all hosts. `ranks_per_host` lets one machine stand in for
     several. A plain value whose class could run code is refused unless the checkpoint is `trusted`.
-    `stats` describes this rank's last load.
+    `variant` and `verify` are as for `load_into`. `stats` describes this rank's last load.
     """
 
     def __init__(
@@ -149,21 +173,24 @@ class Reader(StorageReader):
         group: dist.ProcessGroup | None = None,
         ranks_per_host: int | None = None,
         trusted: bool = False,
+        variant: str | None = None,
+        verify: bool = True,
         storage_options: StorageOptions | None = None,
         **options: "Unpack[LoadOptions]",
     ) -> None:
-        core_options(options)
-        check_group(group)
+        core_options(options, verify)
+        ranks_of(group)
         self.stats = LoadStats()
         self._url = os.fspath(url)
         self._share = share
         self._group = group if share else None
         self._ranks_per_host = ranks_per_host
         self._trusted = trusted
+        self._variant = variant
+        self._verify = verify
         self._storage_options = text_options(storage_options)
         self._options = options
-        self._checkpoint: _core.Checkpoint | None = None
-        self._counters = _core.IoCounters()
+        self._source: Source | None = None
         self._failure: Exception | None = None
 
     @classmethod
@@ -173,13 +200,16 @@ class Reader(StorageReader):
     def reset(self, checkpoint_id: Url | None = None) -> None:
         if checkpoint_id:
             self._url = os.fspath(checkpoint_id)
-        self._checkpoint = self._failure = None
-        self._counters = _core.IoCounters()
+        self._source = self._failure = None
 
-    def _open(self) -> _core.Checkpoint:
-        url = self._checkpoint or self._url
-        self._checkpoint = open_counted(url, self._storage_options, self._counters)
-        return self._checkpoint
+    def _opened(self) -> Source:
+        if self._source is None:
+            source = Source(self._url, self._storage_options, self._variant)
+            ranks = ranks_of(self._group)
+            # Only for the Hub, so that elsewhere one rank alone may call `read_metadata`.
+            source.open(resolve_once(ranks, source) if ranks and source.on_hub else None)
+            self._source = source
+        return self._source
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
         # dcp.load swallows a failure here and asks again, for this rank's own metadata. An empty
@@ -188,7 +218,7 @@ class Reader(StorageReader):
             return Metadata({}, planner_data={})
         self.reset()
         try:
-            checkpoint = self._open()
+            checkpoint = self._opened().open()
             return Metadata(
                 {name: _metadata_of(checkpoint, name) for name in checkpoint.paths},
                 planner_data=dict(checkpoint.paths),
@@ -205,43 +235,62 @@ class Reader(StorageReader):
             raise self._failure
 
     def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
-        place = None if self._group is None else (self._group.rank(), self._group.size())
-        card = _Card(host_identity() if self._share else None, place)
-        return dataclasses.replace(plan, storage_data=card)
+        data = None
+        if self._share:
+            place = None if self._group is None else (self._group.rank(), self._group.size())
+            data = _LocalPlanData(rank_info(self._opened().open(), self._ranks_per_host), place)
+        return dataclasses.replace(plan, storage_data=data)
 
     def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
-        cards: list[_Card] = [plan.storage_data for plan in plans]
-        places = [card.place_in_group for card in cards]
+        """The ranks meet in the collectives of `dcp.load`, whose group a reader is not told."""
+        places = [plan.storage_data and plan.storage_data.place_in_group for plan in plans]
         if any(places) and places != [(rank, len(plans)) for rank in range(len(plans))]:
             raise UsageError("give the Reader of every rank the group that dcp.load uses, or none")
-        identities = [card.host or str(rank) for rank, card in enumerate(cards)]
-        hosts = number_hosts(identities, self._ranks_per_host)
-        return [
-            dataclasses.replace(plan, storage_data=_Assignment(host_group, hosts))
-            for plan, host_group in zip(
-                plans, host_groups(hosts, secrets.token_hex(16)), strict=True
-            )
-        ]
+        sharing = [rank for rank, plan in enumerate(plans) if plan.storage_data]
+        if not sharing:
+            return plans
+        names = [f"rank {rank}" for rank in sharing]
+        agreement = agree(names, [plans[rank].storage_data.info for rank in sharing])
+        samples = {"the coordinator": self._hash_samples()} if agreement.needs_samples else {}
+        answered = list(plans)
+        for position, rank in enumerate(sharing):
+            data = _GlobalPlanData(agreement, position, names[position], samples)
+            answered[rank] = dataclasses.replace(plans[rank], storage_data=data)
+        return answered
+
+    def _hash_samples(self) -> int:
+        source = self._opened()
+        return _core.hash_samples(source.open(), source.counters) if self._share else 0
+
+    def _compare_samples(self, data: _GlobalPlanData) -> None:
+        if data.samples and data.agreement.leads_host(data.position):
+            samples = data.samples | {data.name: self._hash_samples()}
+            expect_same_samples(self._opened().open().url, samples)
 
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
-        company = Company()
-        if isinstance(plan.storage_data, _Assignment):
-            host_group, hosts = plan.storage_data
-            company = Company(host_group, cluster_of(self._group, hosts))
-        with company.preparing():
-            targets = self._prepare(plan.items, planner)
-        self.stats = targets.load(company, core_options(self._options))
-        add_counts(self.stats, self._counters)
+        data = plan.storage_data if isinstance(plan.storage_data, _GlobalPlanData) else None
+        group, meeting = self._group or dist.group.WORLD, Meeting()
+        if data and group and len(data.agreement.hosts) > 1:
+            ranks = ranks_of(self._group)
+            meeting = Meeting(data.agreement, data.position, timeout_of(group), ranks)
+        company = meeting.company()
+        with meeting.loading():
+            with company.preparing():
+                if data:
+                    self._compare_samples(data)
+                targets = self._prepare(plan.items, planner)
+            self.stats = targets.load(company, core_options(self._options, self._verify))
+        add_counts(self.stats, self._opened().counters)
         done: Future[None] = Future()
         done.set_result(None)
         return done
 
     def _prepare(self, items: list[ReadItem], planner: LoadPlanner) -> Targets:
         """Loads the plain values, and finds the memory for the tensors."""
-        checkpoint = self._open()
+        checkpoint, counters = self._opened().open(), self._opened().counters
         values = [item for item in items if item.type == LoadItemType.BYTE_IO]
         names = {item.storage_index.fqn for item in values}
-        archives = value_archives(checkpoint, names, self._counters, self._trusted)
+        archives = value_archives(checkpoint, names, counters, self._trusted)
         for item in values:
             planner.load_bytes(item, io.BytesIO(archives[item.storage_index.fqn]))
         targets = Targets(checkpoint)

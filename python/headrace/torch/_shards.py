@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from torch.distributed.checkpoint.metadata import MetadataIndex
 from torch.distributed.tensor import DTensor
 
 from headrace._errors import UsageError
@@ -14,6 +15,9 @@ from headrace.torch._staging import part_of
 # Indices along one dimension, in the order in which a local tensor holds them.
 Runs = list[range]
 Shard = tuple[Sequence[int], torch.Tensor]
+
+# Those of torch's protocol `CheckpointableTensor`, which older releases lack.
+_CHECKPOINTABLE_FIELDS = ("global_shape", "global_offsets", "local_offsets", "local_sizes")
 
 
 def _chunk(runs: Runs, count: int, index: int) -> Runs:
@@ -67,16 +71,58 @@ def local_tensor(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to_local().detach() if isinstance(tensor, DTensor) else tensor
 
 
+def is_checkpointable(tensor: torch.Tensor) -> bool:
+    """Whether it is a `CheckpointableTensor`: a buffer that says which shards it holds."""
+    return all(hasattr(tensor, field) for field in _CHECKPOINTABLE_FIELDS)
+
+
+def whole_shape(tensor: Any) -> list[int]:
+    """That of the tensor of which this may be a part."""
+    return list(tensor.global_shape if is_checkpointable(tensor) else tensor.shape)
+
+
+def _fits(origin: Sequence[int], shape: Sequence[int], within: Sequence[int]) -> bool:
+    return len(origin) == len(shape) == len(within) and all(
+        0 <= start <= start + size <= bound
+        for start, size, bound in zip(origin, shape, within, strict=True)
+    )
+
+
+def _shards_of_checkpointable(tensor: Any) -> Iterator[Shard]:
+    fields = tensor.global_offsets, tensor.local_offsets, tensor.local_sizes
+    if len(set(map(len, fields))) > 1:
+        raise UsageError("has different numbers of global_offsets, local_offsets and local_sizes")
+    for origin, start, shape in zip(*fields, strict=True):
+        if not (_fits(origin, shape, tensor.global_shape) and _fits(start, shape, tensor.shape)):
+            raise UsageError(
+                f"has a shard of {list(shape)} that does not fit at {list(origin)} of "
+                f"{list(tensor.global_shape)} and at {list(start)} of its own {list(tensor.shape)}"
+            )
+        yield origin, part_of(tensor.detach(), start, shape)
+
+
+def _shards_by_hooks(name: str, tensor: Any) -> Iterator[Shard]:
+    """Of a subclass that describes its own shards to DCP."""
+    for number, chunk in enumerate(tensor.__create_chunk_list__()):
+        yield chunk.offsets, tensor.__get_tensor_shard__(MetadataIndex(name, chunk.offsets, number))
+
+
 def shards_of(name: str, tensor: torch.Tensor) -> list[Shard]:
     """Views of this rank's memory, each with its origin in the whole tensor."""
     if isinstance(tensor, ShardedTensor):
         return [(shard.metadata.shard_offsets, shard.tensor) for shard in tensor.local_shards()]
-    if not isinstance(tensor, DTensor):
+    if isinstance(tensor, DTensor):
+        kind, shards = "DTensor", _shards_of_dtensor(tensor)
+    elif hasattr(tensor, "__create_chunk_list__"):
+        kind, shards = type(tensor).__name__, _shards_by_hooks(name, tensor)
+    elif is_checkpointable(tensor):
+        kind, shards = "CheckpointableTensor", _shards_of_checkpointable(tensor)
+    else:
         return [((0,) * tensor.ndim, tensor)]
     try:
-        return list(_shards_of_dtensor(tensor))
+        return list(shards)
     except UsageError as error:
-        raise UsageError(f"the DTensor for '{name}' {error}") from None
+        raise UsageError(f"the {kind} for '{name}' {error}") from None
 
 
 def memory_of(tensor: torch.Tensor) -> object:
@@ -85,4 +131,6 @@ def memory_of(tensor: torch.Tensor) -> object:
     if type(local) not in (torch.Tensor, torch.nn.Parameter) or local.layout != torch.strided:
         return id(tensor)
     view = local.storage_offset(), local.shape, local.stride(), local.dtype
-    return storage_identity(local.untyped_storage()), view
+    # One flat buffer may hold the shards of many tensors.
+    shards = repr([getattr(tensor, field, None) for field in _CHECKPOINTABLE_FIELDS])
+    return storage_identity(local.untyped_storage()), view, shards
