@@ -26,13 +26,14 @@ class GilAcquire {
 
 class GilRelease {
  public:
-  GilRelease() : state_(PyEval_SaveThread()) {}
+  /// Calls `deliver_log` first, so whoever waits in short steps keeps the log flowing.
+  GilRelease();
   GilRelease(const GilRelease&) = delete;
   GilRelease& operator=(const GilRelease&) = delete;
   ~GilRelease();
 
  private:
-  PyThreadState* state_;
+  PyThreadState* state_ = nullptr;
 };
 
 /// Runs `work` on a thread of its own with the GIL released. On Ctrl-C it asks `work` to stop,
@@ -40,7 +41,13 @@ class GilRelease {
 /// reads the environment as it was at the call.
 void run_interruptibly(const std::function<void(std::stop_token)>& work);
 
+/// Hands Python's `logging` the lines that other threads have left. Needs the GIL.
+void deliver_log();
+/// Has the core log what the logger "headrace" is now set to take. Needs the GIL.
+void follow_log_level();
+
 // One file for each.
+void bind_log(nb::module_& module);
 void bind_errors(nb::module_& module);
 void bind_image(nb::module_& module);
 void bind_request_log(nb::module_& module);

@@ -1,6 +1,7 @@
-#include <cstring>
+#include <system_error>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "bindings.h"
 
 namespace headrace::python {
@@ -27,6 +28,15 @@ const char* class_name(ErrorKind kind) {
   return "Error";
 }
 
+void set_python_error(ErrorKind kind, const char* what) {
+  // A message may quote a name or the bytes of a corrupt file.
+  const std::string text = printable(what);
+  const nb::object message =
+      nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+  const nb::object type = nb::module_::import_("headrace._errors").attr(class_name(kind));
+  PyErr_SetObject(type.ptr(), message.ptr());
+}
+
 }  // namespace
 
 void bind_errors(nb::module_& /*module*/) {
@@ -34,12 +44,9 @@ void bind_errors(nb::module_& /*module*/) {
     try {
       std::rethrow_exception(exception);
     } catch (const Error& error) {
-      // A message may quote bytes of a corrupt file.
-      const nb::object message = nb::steal(PyUnicode_DecodeUTF8(
-          error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "backslashreplace"));
-      const nb::object type =
-          nb::module_::import_("headrace._errors").attr(class_name(error.kind()));
-      PyErr_SetObject(type.ptr(), message.ptr());
+      set_python_error(error.kind(), error.what());
+    } catch (const std::system_error& error) {
+      set_python_error(ErrorKind::kUnavailable, error.what());
     }
   });
 }

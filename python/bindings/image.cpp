@@ -32,7 +32,7 @@ class SharedLoader {
       generation_ = fork_generation();
       new (&mutex_) std::mutex;  // A thread of the parent may have held it.
     }
-    const nb::gil_scoped_release release;
+    const GilRelease release;
     const std::lock_guard lock(mutex_);
     return std::invoke(body, loader_);
   }

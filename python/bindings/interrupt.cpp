@@ -1,3 +1,4 @@
+#include <cxxabi.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -20,7 +21,7 @@ template <typename Body>
 void take_gil_or_sleep(Body&& take_gil) {
   try {
     take_gil();
-  } catch (...) {
+  } catch (const abi::__forced_unwind&) {
     sleep_until_exit();
   }
 }
@@ -41,12 +42,18 @@ GilAcquire::~GilAcquire() {
   PyGILState_Release(state_);
 }
 
+GilRelease::GilRelease() {
+  take_gil_or_sleep(deliver_log);
+  state_ = PyEval_SaveThread();
+}
+
 GilRelease::~GilRelease() {
   take_gil_or_sleep([this] { PyEval_RestoreThread(state_); });
 }
 
 void run_interruptibly(const std::function<void(std::stop_token)>& work) {
   constexpr std::chrono::milliseconds kSignalPoll(50);
+  follow_log_level();
   // Python changes the environment only while it holds the GIL.
   const Environment environment = Environment::current();
   std::packaged_task<void(std::stop_token)> task(work);
@@ -61,10 +68,12 @@ void run_interruptibly(const std::function<void(std::stop_token)>& work) {
     }();
     while (!interrupted && done.wait_for(kSignalPoll) != std::future_status::ready) {
       const GilAcquire acquire;
+      deliver_log();
       interrupted = PyErr_CheckSignals() != 0;
     }
   }
   if (interrupted) throw nb::python_error();
+  deliver_log();
   done.get();
 }
 

@@ -1,6 +1,7 @@
 #include "base/version.h"
 #include "bindings.h"
 #include "store/credentials/vendors.h"
+#include "store/http/event_loop.h"
 
 NB_MODULE(_core, module) {
   using namespace headrace::python;
@@ -9,8 +10,13 @@ NB_MODULE(_core, module) {
     headrace::credentials::set_python(
         nb::bytes(nb::module_::import_("os").attr("fsencode")(python)).c_str());
   }
+  // While the GIL keeps other threads from changing the environment.
+  headrace::http::initialize_libraries();
+  // Objects that a daemon thread holds at exit are no leak.
+  nb::set_leak_warnings(false);
   module.def("version", &headrace::version);
   bind_errors(module);
+  bind_log(module);
   bind_image(module);
   bind_request_log(module);
   bind_checkpoint(module);

@@ -1,6 +1,6 @@
 """Fast loaders for weights, checkpoints and images in object storage."""
 
-from headrace import _core
+from headrace import _core, _log  # noqa: F401 (it reads HEADRACE_LOG)
 from headrace._core import Checkpoint, TensorInfo
 from headrace._errors import (
     ChangedError,

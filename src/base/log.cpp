@@ -7,7 +7,6 @@
 #include <atomic>
 #include <tuple>
 
-#include "base/error.h"
 #include "base/text.h"
 
 namespace headrace {
@@ -21,8 +20,8 @@ void log_to_standard_error(LogLevel level, const std::string& line) {
   std::ignore = write(STDERR_FILENO, text.data(), text.size());
 }
 
-std::atomic<LogLevel> lowest_logged = LogLevel::kWarning;
 std::atomic<LogSink> log_sink = log_to_standard_error;
+std::atomic<LogLevel> lowest_logged = log_level_from_environment();
 
 }  // namespace
 
@@ -31,7 +30,10 @@ LogLevel log_level_from_environment() {
       lowercase(trim(environment_variable("HEADRACE_LOG").value_or("warning")));
   const auto* found = std::ranges::find(kLevelNames, name);
   if (found == kLevelNames.end()) {
-    fail(ErrorKind::kUsage, "HEADRACE_LOG is '{}'; use debug, info or warning", printable(name));
+    log_to_standard_error(
+        LogLevel::kWarning,
+        fmt::format("HEADRACE_LOG is '{}'; use debug, info or warning", printable(name)));
+    return LogLevel::kWarning;
   }
   return static_cast<LogLevel>(found - kLevelNames.begin());
 }

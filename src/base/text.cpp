@@ -64,9 +64,17 @@ std::string join(const std::vector<std::string>& pieces, std::string_view separa
 
 std::string printable(std::string_view text) {
   std::string shown;
-  for (const char c : text) {
-    const auto code = static_cast<unsigned char>(c);
-    shown += code < 0x20 || code == 0x7f ? fmt::format("\\x{:02x}", code) : std::string(1, c);
+  for (size_t i = 0; i < text.size(); ++i) {
+    auto code = static_cast<unsigned char>(text[i]);
+    // Terminals also obey U+0080 to U+009F.
+    const bool is_wide_control =
+        code == 0xc2 && i + 1 < text.size() && (text[i + 1] & 0xe0) == 0x80;
+    if (is_wide_control) code = static_cast<unsigned char>(text[++i]);
+    if (is_wide_control || code < 0x20 || code == 0x7f) {
+      shown += fmt::format("\\x{:02x}", code);
+    } else {
+      shown += text[i];
+    }
   }
   return shown;
 }

@@ -4,7 +4,7 @@
 
 namespace headrace {
 
-/// True for local files, and once a server has answered as fast as only this machine or its local
+/// True for local files, and while a server answers as fast as only this machine or its local
 /// network can.
 bool is_near(const Store& store);
 

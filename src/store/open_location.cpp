@@ -1,5 +1,6 @@
+#include <unistd.h>
+
 #include <algorithm>
-#include <filesystem>
 #include <limits>
 
 #include "base/environment.h"
@@ -10,6 +11,7 @@
 #include "store/http/message.h"
 #include "store/hub/hub_store.h"
 #include "store/local/local_store.h"
+#include "store/local/paths.h"
 #include "store/remote/registry.h"
 #include "store/s3/s3_store.h"
 #include "store/settings.h"
@@ -24,9 +26,23 @@ constexpr size_t kRecentBuckets = 16;
 /// A table of URLs may name millions of servers.
 constexpr size_t kServersInSet = 4096;
 
+/// Refuses a URL that was handled as a path, without showing it, since it may be signed.
+void refuse_mangled_url(std::string_view path) {
+  for (const std::string_view start : {"s3:/", "gs:/", "hf:/", "http:/", "https:/"}) {
+    const size_t at = path.find(start);
+    if (at == std::string_view::npos || (at > 0 && path[at - 1] != '/')) continue;
+    if (access(std::string(path.substr(0, at + start.size())).c_str(), F_OK) == 0) continue;
+    fail(ErrorKind::kUsage,
+         "a URL has '{0}' in place of '{0}/' at its start, as after pathlib.Path or "
+         "os.path.abspath; pass it as a plain string",
+         start);
+  }
+}
+
 Location open_path(std::string_view path) {
   if (path.empty()) fail(ErrorKind::kUsage, "the path or URL is empty");
-  return {local_store(), std::filesystem::absolute(path).lexically_normal().string()};
+  refuse_mangled_url(path);
+  return {local_store(), local::absolute_path(path)};
 }
 
 }  // namespace
@@ -93,6 +109,11 @@ Location StoreSet::Stores::open_repository(std::string_view rest) {
 Location StoreSet::Stores::open_web(std::string_view url) {
   const http::UrlParts parts = http::split_url(trim(url));
   if (parts.host.empty()) fail(ErrorKind::kUsage, "the URL '{}' names no host", parts.origin());
+  if (!http::parse_host(parts.host, 0)) {
+    fail(ErrorKind::kUsage,
+         "the port of a URL is not a number; in a password, write '/', '?' and '#' as %2F, %3F and "
+         "%23");
+  }
   const std::string root = fmt::format("{}://{}{}{}", lowercase(parts.scheme), parts.user,
                                        parts.user.empty() ? "" : "@", lowercase(parts.host));
   std::shared_ptr<Store> store = find_or_make(*servers_, root, [&](const StoreSettings& settings) {
@@ -107,10 +128,10 @@ StoreSet::StoreSet(StorageOptions options)
 
 Location StoreSet::open(std::string_view url) const {
   const size_t end = url.find("://");
-  if (end == std::string_view::npos) return open_path(url);
+  if (end == std::string_view::npos || url.find('/') < end) return open_path(url);
   const std::string scheme = lowercase(trim(url.substr(0, end)));
   const std::string_view rest = url.substr(end + 3);
-  if (scheme == "file") return open_path(rest);
+  if (scheme == "file") return open_path(local::path_of_file_url(rest));
   if (scheme == "s3" || scheme == "gs") return stores_->open_bucket(scheme, rest);
   if (scheme == "hf") return stores_->open_repository(rest);
   if (scheme == "http" || scheme == "https") return stores_->open_web(url);

@@ -1,5 +1,6 @@
 #include "store/settings.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -96,7 +97,10 @@ std::string normalize_endpoint(std::string_view text, std::string_view default_s
   http::UrlParts parts = http::split_url(text);
   if (parts.scheme.empty()) parts.scheme = default_scheme;
   const std::string scheme = lowercase(parts.scheme);
-  if ((scheme != "http" && scheme != "https") || parts.host.empty() || !parts.user.empty()) {
+  if (!http::parse_host(parts.host, 0)) {
+    fail(ErrorKind::kUsage, "the endpoint is not of the form https://host[:port]");
+  }
+  if ((scheme != "http" && scheme != "https") || !parts.user.empty()) {
     fail(ErrorKind::kUsage, "the endpoint '{}' is not of the form https://host[:port]",
          printable(parts.origin()));
   }
@@ -118,6 +122,16 @@ std::string environment_fingerprint() {
                     [&](const char* prefix) { return text.starts_with(prefix); })) {
       fingerprint.append(text).push_back('\0');
     }
+  }
+  for (const std::string& path : {settings_path("AWS_CONFIG_FILE", ".aws/config"),
+                                  settings_path("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials"),
+                                  settings_path("CLOUDSDK_CONFIG", ".config/gcloud") +
+                                      "/application_default_credentials.json",
+                                  or_environment("", {"GOOGLE_APPLICATION_CREDENTIALS"})}) {
+    struct stat status{};
+    stat(path.c_str(), &status);
+    fingerprint += fmt::format("{} {} {}.{};", status.st_ino, status.st_size, status.st_mtim.tv_sec,
+                               status.st_mtim.tv_nsec);
   }
   return fingerprint;
 }

@@ -49,7 +49,8 @@ std::string read_settings_file(const std::string& path);
 /// "scheme://host[/path]" without a final slash. A bare host gets `default_scheme`.
 std::string normalize_endpoint(std::string_view text, std::string_view default_scheme);
 
-/// Every environment variable that can change how a store is reached, as one comparable text.
+/// Every environment variable that can change how a store is reached, and the state of the vendors'
+/// settings files, as one comparable text.
 std::string environment_fingerprint();
 
 }  // namespace headrace

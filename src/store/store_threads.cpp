@@ -13,20 +13,22 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/per_process.h"
+#include "store/descriptor_budget.h"
 
 namespace headrace {
 namespace {
 
-/// Starts threads as work queues up. Page faults are the main cost of a cached read, so it may use
-/// every core; the floor keeps a disk or a network file system busy on a small machine.
-class FilePool {
+/// Starts threads as work queues up.
+class BlockingPool {
  public:
+  BlockingPool(const char* name, int max_threads) : name_(name), max_threads_(max_threads) {}
+
   void run(std::function<void()> task) {
     {
       const std::lock_guard lock(mutex_);
       if (tasks_.size() >= idle_ && threads_ < max_threads_) {
         try {
-          start_background_thread("headrace-file", [this] { work(); });
+          start_background_thread(name_, [this] { work(); });
           ++threads_;
         } catch (const Error&) {
           if (threads_ == 0) throw;
@@ -52,7 +54,8 @@ class FilePool {
     while (true) take()();
   }
 
-  const int max_threads_ = std::max(4, available_cores());
+  const char* const name_;
+  const int max_threads_;
   std::mutex mutex_;
   std::condition_variable wake_;
   std::deque<std::function<void()>> tasks_;
@@ -60,7 +63,20 @@ class FilePool {
   size_t idle_ = 0;
 };
 
+/// Page faults are the main cost of a cached read, so it may use every core; the floor keeps a disk
+/// or a network file system busy on a small machine.
+struct FilePool : BlockingPool {
+  FilePool()
+      : BlockingPool("headrace-file", std::min(std::max(4, available_cores()),
+                                               DescriptorBudget::current().file_threads)) {}
+};
+
+struct NamePool : BlockingPool {
+  NamePool() : BlockingPool("headrace-dns", DescriptorBudget::current().name_threads) {}
+};
+
 constinit PerProcess<FilePool> file_pool;
+constinit PerProcess<NamePool> name_pool;
 
 }  // namespace
 
@@ -79,5 +95,7 @@ void start_background_thread(const char* name, std::function<void()> body) {
 }
 
 void run_on_file_thread(std::function<void()> task) { file_pool->run(std::move(task)); }
+
+void run_on_name_thread(std::function<void()> task) { name_pool->run(std::move(task)); }
 
 }  // namespace headrace

@@ -10,4 +10,7 @@ void start_background_thread(const char* name, std::function<void()> body);
 /// Runs `task`, which must not throw, on the process's pool for reads of local files.
 void run_on_file_thread(std::function<void()> task);
 
+/// The same on the pool for look-ups of host names.
+void run_on_name_thread(std::function<void()> task);
+
 }  // namespace headrace

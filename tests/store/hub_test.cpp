@@ -1,8 +1,10 @@
 // The Hub store against scripted replies.
 
+#include "base/file.h"
 #include "mock_server.h"
 #include "store/hub/hub_url.h"
 #include "support.h"
+#include "support/temp_dir.h"
 
 namespace headrace::test {
 namespace {
@@ -101,6 +103,76 @@ TEST(Hub, AMirrorWithoutTreesOrRangesCanBeRead) {
   EXPECT_EQ(store.stat("a", {})->size, 1000);
   EXPECT_EQ(read_bytes(store, {"a", 990, 5}, 5, {}).bytes, kObject.substr(990, 5));
   EXPECT_FALSE(store.capabilities().ranges);
+}
+
+TEST(Hub, BucketsAndTokensInTheUrlAreRefusedByName) {
+  EXPECT_FAILS(open_location("hf://buckets/o/n/a"), kUsage, "storage buckets");
+  EXPECT_THAT([] { open_location("hf://me:hush@o/n"); },
+              testing::ThrowsMessage<Error>(testing::Not(testing::HasSubstr("hush"))));
+}
+
+TEST(Hub, EachOpenFindsThePresentCommitAndASetKeepsItsOwn) {
+  const MockServer hub([](const MockRequest& request) {
+    const bool pinned = request.target.find("/c0/") != std::string::npos;
+    return reply(200, {{"x-repo-commit", fmt::format("c{}", pinned ? 0 : request.index)}});
+  });
+  const StorageOptions options = options_for(hub);
+  const StoreSet set(options);
+  EXPECT_EQ(set.open("hf://o/n").store->stat("a", {})->version, "c0");
+  EXPECT_EQ(open_location("hf://o/n", options).store->stat("a", {})->version, "c1");
+  EXPECT_EQ(set.open("hf://o/n@main").store->stat("b", {})->version, "c0");
+}
+
+TEST(Hub, TheRateLimitIsWaitedOutBeyondTheTimeout) {
+  const MockServer hub([](const MockRequest& request) {
+    if (request.index == 0) return reply(429, {{"ratelimit", R"("resolvers";r=0;t=1)"}});
+    return request.method == "HEAD" ? reply(200) : reply_with_range(request, kObject);
+  });
+  EXPECT_EQ(read_all(open_location("hf://o/n/a", options_for(hub, {{"timeout", "1s"}}))), kObject);
+  EXPECT_EQ(hub.requests().size(), 3);
+}
+
+TEST(Hub, ARenewedTokenFileIsReadAgain) {
+  const TempDir folder;
+  const MockServer hub([](const MockRequest& request) {
+    return reply(request.header("authorization") == "Bearer renewed" ? 200 : 401,
+                 {{"x-repo-commit", "c"}});
+  });
+  write_file(folder / "token", "expired\n");
+  for (const char* name : {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_HUB_DISABLE_IMPLICIT_TOKEN"})
+    unsetenv(name);
+  setenv("HF_TOKEN_PATH", (folder / "token").c_str(), 1);
+  const Location model = open_location("hf://o/n", {{"endpoint_url", hub.url()}});
+  unsetenv("HF_TOKEN_PATH");
+  EXPECT_FAILS(model.store->stat("a", {}), kPermissionDenied, "the token");
+  write_file(folder / "token", "renewed\n");
+  EXPECT_TRUE(model.store->stat("b", {}));
+}
+
+TEST(Hub, ImportedLookupsSpareEveryRequestToTheHub) {
+  const MockServer cdn(
+      [](const MockRequest& request) { return reply_with_range(request, kObject); });
+  const MockServer hub([&](const MockRequest& request) {
+    if (request.target.ends_with("/revision/main")) return reply(200, {}, R"({"sha":"c1"})");
+    if (request.method == "GET")
+      return reply(200, {}, R"([{"type":"file","path":"a","size":1000}])");
+    if (request.target.ends_with("/absent")) return reply(404);
+    return reply(302, {{"location", cdn.url() + "/blob"}, {"x-linked-size", "1000"}});
+  });
+  const auto use = [](const Location& model) {
+    EXPECT_THAT(model.store->list({}, {}).objects, ElementsAre(Field(&ObjectInfo::version, "c1")));
+    EXPECT_FALSE(model.store->stat("absent", {}));
+    EXPECT_EQ(model.store->stat("a", {})->size, 1000);
+    EXPECT_EQ(read_all(model.child("a")), kObject);
+  };
+  const Location first = open_on(hub, "hf://o/n");
+  use(first);
+  const size_t requests = hub.requests().size();
+  const Location second = open_on(hub, "hf://o/n");
+  second.store->import_lookups(first.store->export_lookups());
+  use(second);
+  EXPECT_EQ(hub.requests().size(), requests);
+  EXPECT_FAILS(second.store->import_lookups("{}"), kInvalidData, "one version");
 }
 
 TEST(Hub, RefusalsNameTheRemedy) {

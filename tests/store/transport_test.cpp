@@ -142,8 +142,8 @@ TEST(Transport, ReadsThatWaitForTheirTurnMeetTheDeadlineToo) {
 TEST(Transport, AnUnreachableEndpointIsNamed) {
   const LoopbackSocket closed;
   const std::string endpoint = fmt::format("http://127.0.0.1:{}", closed.port);
-  EXPECT_FAILS(read_all(open_location("s3://b/k", options_for(endpoint))), kUnavailable,
-               "s3://b/k: cannot reach " + endpoint);
+  EXPECT_FAILS(read_all(open_location("s3://b/k", options_for(endpoint, {{"timeout", "300ms"}}))),
+               kUnavailable, "cannot reach " + endpoint);
 }
 
 TEST(Transport, AStopEndsReadsAndUploadsThatHang) {

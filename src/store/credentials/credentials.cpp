@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ctime>
 
+#include "base/log.h"
 #include "store/store_threads.h"
 
 namespace headrace::credentials {
@@ -13,7 +14,10 @@ constexpr double kRefreshAheadSeconds = 300;
 constexpr double kTravelSeconds = 10;
 /// Credentials that look expired on arrival still get a chance: the clock may be wrong.
 constexpr double kMinLifetimeSeconds = 1;
-constexpr double kSecondsBetweenFailures = 1;
+constexpr double kMinSecondsBetweenFailures = 1;
+constexpr double kMaxSecondsBetweenFailures = 15;
+/// For so long a refusal does not start another search, after one that found nothing.
+constexpr double kSecondsToTrustEmptySearch = 5;
 constexpr double kSecondsBetweenEmptySearches = 60;
 
 /// Unlike the monotonic clock, this one runs on while the machine sleeps, as expiry does.
@@ -38,31 +42,48 @@ std::shared_ptr<const Credentials> Cache::get() {
   std::rethrow_exception(state.error);
 }
 
-void Cache::discard(const Credentials& refused) {
+bool Cache::discard(const Credentials& refused) {
   State& state = *state_;
   const std::lock_guard lock(state.mutex);
-  if (state.current.get() != &refused) return;
+  if (state.current.get() != &refused) return true;
+  if (refused.anonymous() && boot_seconds() < state.fetched_at + kSecondsToTrustEmptySearch) {
+    return false;
+  }
   state.current.reset();
   state.fetch_at = state.usable_until = 0;
+  return true;
 }
 
 void Cache::fetch() {
   std::shared_ptr<const Credentials> fresh;
   std::exception_ptr error;
+  std::string cause;
   try {
     fresh = std::make_shared<Credentials>(source_());
-  } catch (...) {
+    cause = fresh->origin;
+  } catch (const std::exception& failure) {
     error = std::current_exception();
+    cause = failure.what();
   }
   State& state = *state_;
   const std::lock_guard lock(state.mutex);
   const double now = boot_seconds();
   state.fetching = false;
+  // The vendors' libraries report a metadata server that is slow to answer as "no credentials".
+  if (state.has_had_some && (!fresh || fresh->anonymous())) {
+    cause = "the credentials could not be renewed: " + cause;
+    log_line(state.error ? LogLevel::kInfo : LogLevel::kWarning, cause);
+    error = std::make_exception_ptr(RenewalError(cause));
+  }
   state.error = std::move(error);
-  if (!fresh) {
-    state.fetch_at = now + kSecondsBetweenFailures;
+  if (state.error) {
+    state.fetch_at = now + std::clamp((state.usable_until - now) / 4, kMinSecondsBetweenFailures,
+                                      kMaxSecondsBetweenFailures);
     return;
   }
+  log_at(LogLevel::kDebug, "now using {}", cause);
+  state.has_had_some = !fresh->anonymous();
+  state.fetched_at = now;
   const double lifetime = std::max(fresh->lifetime, kMinLifetimeSeconds);
   state.usable_until = now + lifetime - std::min(lifetime / 10, kTravelSeconds);
   state.fetch_at =
@@ -87,7 +108,8 @@ bool Identity::on_refused(const Credentials& used, bool expired) {
     uses_first_ = false;
     return true;
   }
-  if (cache_ && expired && !used.anonymous()) cache_->discard(used);
+  if (cache_ && used.anonymous()) return cache_->discard(used);
+  if (cache_ && expired) cache_->discard(used);
   return expired;
 }
 

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <string>
 
+#include "base/error.h"
 #include "base/per_process.h"
 
 namespace headrace::credentials {
@@ -25,19 +26,28 @@ struct Credentials {
   bool anonymous() const { return key_id.empty() && token.empty(); }
 };
 
+/// Credentials have run out, and a source that gave them before has failed. It may well recover.
+class RenewalError : public Error {
+ public:
+  explicit RenewalError(const std::string& message)
+      : Error(ErrorKind::kPermissionDenied, message) {}
+};
+
 /// Fetches fresh credentials, on a thread of its own. It may block, and throw.
 using Source = std::function<Credentials()>;
 
 /// Keeps what a Source gave and replaces it before it expires, with one fetch at a time for the
-/// whole process. Thread-safe; it never blocks.
+/// whole process. A renewal that fails, or finds none, leaves them in use while they last.
+/// Thread-safe; it never blocks.
 class Cache : public std::enable_shared_from_this<Cache> {
  public:
   explicit Cache(Source source) : source_(std::move(source)) {}
 
   /// Null while the first or overdue credentials are on their way. Throws if they did not come.
   std::shared_ptr<const Credentials> get();
-  /// Forgets `refused`, unless it has been replaced already.
-  void discard(const Credentials& refused);
+  /// Forgets `refused`, unless it has been replaced already, or is a search that has only just
+  /// found none. Returns whether there may be others.
+  bool discard(const Credentials& refused);
 
  private:
   struct State {
@@ -45,6 +55,8 @@ class Cache : public std::enable_shared_from_this<Cache> {
     std::shared_ptr<const Credentials> current;
     std::exception_ptr error;  ///< Of the last fetch.
     bool fetching = false;
+    bool has_had_some = false;
+    double fetched_at = 0;
     double fetch_at = 0;
     double usable_until = 0;
   };

@@ -6,12 +6,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <csignal>
 
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/parallel.h"
+#include "base/text.h"
 
 namespace headrace::credentials {
 namespace {
@@ -27,6 +29,18 @@ std::vector<char*> pointers_to(std::vector<std::string>& texts) {
   return pointers;
 }
 
+/// posix_spawnp would search the live environment's path. Empty if there is no such program.
+std::string find_program(const std::string& name, const Environment& environment) {
+  if (name.find('/') != std::string::npos) return name;
+  for (const std::string& folder : split(environment.get("PATH").value_or("/bin:/usr/bin"), ':')) {
+    std::string path = fmt::format("{}/{}", folder, name);
+    if (!folder.empty() && access(path.c_str(), X_OK) == 0 &&
+        access((path + '/').c_str(), F_OK) != 0)
+      return path;
+  }
+  return {};
+}
+
 std::string contents(const FileDescriptor& file) {
   std::string text(64 * kKiB, '\0');
   text.resize(std::max<ssize_t>(pread(file.get(), text.data(), text.size(), 0), 0));
@@ -35,7 +49,9 @@ std::string contents(const FileDescriptor& file) {
 
 }  // namespace
 
-ToolResult run_tool(std::vector<std::string> command, std::vector<std::string> environment) {
+ToolResult run_tool(std::vector<std::string> command, const Environment& environment) {
+  const std::string program = find_program(command.front(), environment);
+  std::vector<std::string> variables = environment.entries();
   // Files in memory, unlike pipes, need no reader and cannot be held open by a grandchild.
   const FileDescriptor output(memfd_create("output", MFD_CLOEXEC));
   const FileDescriptor errors(memfd_create("errors", MFD_CLOEXEC));
@@ -53,10 +69,14 @@ ToolResult run_tool(std::vector<std::string> command, std::vector<std::string> e
   posix_spawnattr_setsigmask(&attributes, &none);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
   pid_t child = 0;
-  const int refusal = posix_spawnp(&child, command.front().c_str(), &actions, &attributes,
-                                   pointers_to(command).data(), pointers_to(environment).data());
+  const int refusal = posix_spawn(&child, program.c_str(), &actions, &attributes,
+                                  pointers_to(command).data(), pointers_to(variables).data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
+  if (refusal == EAGAIN || refusal == ENOMEM || refusal == EMFILE) {
+    errno = refusal;
+    fail_errno(command.front(), "run");
+  }
   if (refusal != 0) return {kNotInstalled};
 
   int status = 0;

@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "base/environment.h"
+
 namespace headrace::credentials {
 
 /// The status of a program that could not be started, as in a shell.
@@ -14,7 +16,8 @@ struct ToolResult {
   std::string errors;
 };
 
-/// Runs a program from the path, without a shell or input. One that hangs is killed and fails.
-ToolResult run_tool(std::vector<std::string> command, std::vector<std::string> environment);
+/// Runs a program from that environment's path, without a shell or input. One that hangs is killed
+/// and fails.
+ToolResult run_tool(std::vector<std::string> command, const Environment& environment);
 
 }  // namespace headrace::credentials

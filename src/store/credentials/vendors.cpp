@@ -19,16 +19,24 @@ namespace {
 
 // Each script prints what a `credential_process` would, {} if it finds nothing, and exits with
 // kNotInstalled without its library. Dropping "" from the path keeps the current folder's files
-// out.
+// out. Both libraries take one missed answer of a metadata server to mean that there is none, so a
+// search that finds nothing is repeated for a few seconds.
 
 constexpr const char* kBotocoreScript = R"(
-import json, sys
+import json, os, sys, time
 sys.path = [folder for folder in sys.path if folder]
 try:
     import botocore.session
 except ImportError:
     sys.exit(127)
-found = botocore.session.Session(profile=sys.argv[1] or None).get_credentials()
+began = time.monotonic()
+for pause in (0.3, 1, 2, None):
+    found = botocore.session.Session(profile=sys.argv[1] or None).get_credentials()
+    disabled = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true"
+    if found or disabled or not pause or time.monotonic() > began + 6:
+        break
+    time.sleep(pause)
+    os.environ.setdefault("AWS_METADATA_SERVICE_TIMEOUT", "2")
 keys = found and found.get_frozen_credentials()
 expiry = getattr(found, "_expiry_time", None)
 print(json.dumps({
@@ -38,19 +46,25 @@ print(json.dumps({
 )";
 
 constexpr const char* kGoogleAuthScript = R"(
-import json, os, sys
+import json, os, sys, time
 sys.path = [folder for folder in sys.path if folder]
 try:
     import google.auth, google.auth.transport.requests
 except ImportError:
     sys.exit(127)
-try:
-    found, _ = google.auth.default(scopes=["https://www.googleapis.com/auth/cloud-platform"])
-except google.auth.exceptions.DefaultCredentialsError:
-    if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
-        raise
-    print("{}")
-    sys.exit()
+began = time.monotonic()
+for pause in (0.3, 1, 2, None):
+    try:
+        found, _ = google.auth.default(scopes=["https://www.googleapis.com/auth/cloud-platform"])
+        break
+    except google.auth.exceptions.DefaultCredentialsError:
+        if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
+            raise
+    disabled = os.environ.get("NO_GCE_CHECK", "").lower() == "true"
+    if disabled or not pause or time.monotonic() > began + 6:
+        print("{}")
+        sys.exit()
+    time.sleep(pause)
 found.refresh(google.auth.transport.requests.Request())
 print(json.dumps({"SessionToken": found.token, "Expiration": found.expiry and found.expiry.isoformat()}))
 )";
@@ -126,7 +140,7 @@ std::string complaint(std::string_view errors) {
 
 /// The first tool that is installed decides.
 Credentials ask(const std::vector<Tool>& tools, std::string_view extra,
-                const std::vector<std::string>& environment) {
+                const Environment& environment) {
   std::vector<std::string> absent;
   for (const Tool& tool : tools) {
     const ToolResult result = run_tool(tool.command, environment);
@@ -160,7 +174,7 @@ std::shared_ptr<Cache> shared_cache(const char* extra, const std::string& profil
   return caches->find_or_make(extra + profile + '\0' + environment_fingerprint(), [&] {
     return std::make_shared<Cache>(
         [extra, tools = std::move(tools), environment = Environment::current()] {
-          return ask(tools, extra, environment.entries());
+          return ask(tools, extra, environment);
         });
   });
 }

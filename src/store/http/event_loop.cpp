@@ -9,19 +9,20 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <ctime>
 
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/per_process.h"
+#include "store/descriptor_budget.h"
+#include "store/http/sockets.h"
 #include "store/store_threads.h"
 
 namespace headrace::http {
 namespace {
 
-constexpr int kMaxLoops = 32;
 /// A loop takes this many jobs before another one is started.
 constexpr int kLightLoad = 2;
-constexpr long kMaxIdleConnections = 512;
 constexpr int kMaxEvents = 1024;
 
 thread_local EventLoop* current_loop = nullptr;
@@ -37,7 +38,10 @@ class ForkBarrier {
 
   static void install() {
     pthread_atfork([] { pthread_rwlock_wrlock(&lock); }, [] { pthread_rwlock_unlock(&lock); },
-                   [] { lock = kUnlocked; });
+                   [] {
+                     lock = kUnlocked;
+                     close_inherited_sockets();
+                   });
   }
 
  private:
@@ -45,17 +49,18 @@ class ForkBarrier {
   static inline pthread_rwlock_t lock = kUnlocked;
 };
 
+}  // namespace
+
 void initialize_libraries() {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, [] {
     // The loops outlive `main`, so OpenSSL must not be torn down under them.
     OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
     curl_global_init(CURL_GLOBAL_DEFAULT);
+    tzset();
     ForkBarrier::install();
   });
 }
-
-}  // namespace
 
 class LoopPool {
  public:
@@ -67,18 +72,21 @@ class LoopPool {
       if (best != nullptr && best->load_ < kLightLoad) break;
       if (best == nullptr || loop->load_ < best->load_) best = loop.get();
     }
-    if (best == nullptr || (best->load_ >= kLightLoad && loops_.size() < max_loops_)) {
-      auto loop = std::make_unique<EventLoop>();
-      best = loop.get();
-      start_background_thread("headrace-http", [best] { best->run(); });
-      loops_.push_back(std::move(loop));
+    if (best == nullptr || (best->load_ >= kLightLoad && std::ssize(loops_) < max_loops_)) {
+      try {
+        auto loop = std::make_unique<EventLoop>(max_loops_);
+        start_background_thread("headrace-http", [fresh = loop.get()] { fresh->run(); });
+        best = loops_.emplace_back(std::move(loop)).get();
+      } catch (const Error&) {
+        if (best == nullptr) throw;
+      }
     }
     ++best->load_;
     return *best;
   }
 
  private:
-  const size_t max_loops_ = std::min(available_cores(), kMaxLoops);
+  const int max_loops_ = std::min(available_cores(), DescriptorBudget::current().event_loops);
   std::mutex mutex_;
   std::vector<std::unique_ptr<EventLoop>> loops_;
 };
@@ -92,12 +100,21 @@ void EventLoop::submit(std::shared_ptr<Job> job) {
   });
 }
 
-EventLoop::EventLoop()
-    : epoll_(epoll_create1(EPOLL_CLOEXEC)), wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+EventLoop::EventLoop(int loops)
+    : loops_(loops),
+      epoll_(epoll_create1(EPOLL_CLOEXEC)),
+      wake_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (!epoll_ || !wake_) fail_errno("the transport", "start");
   watch(wake_.get(), CURL_POLL_IN);
   initialize_libraries();
+  follow_budget();
+}
+
+EventLoop::~EventLoop() { close_multi(); }
+
+void EventLoop::open_multi() {
   multi_ = curl_multi_init();
+  if (multi_ == nullptr) fail_errno("the transport", "start");
   const curl_socket_callback on_socket = [](CURL*, curl_socket_t socket, int what, void* self,
                                             void*) {
     static_cast<EventLoop*>(self)->watch(socket, what);
@@ -113,7 +130,22 @@ EventLoop::EventLoop()
   curl_multi_setopt(multi_, CURLMOPT_SOCKETDATA, this);
   curl_multi_setopt(multi_, CURLMOPT_TIMERFUNCTION, on_timer);
   curl_multi_setopt(multi_, CURLMOPT_TIMERDATA, this);
-  curl_multi_setopt(multi_, CURLMOPT_MAXCONNECTS, kMaxIdleConnections);
+  follow_budget();
+}
+
+// libcurl has no other way to close idle connections.
+void EventLoop::close_multi() {
+  for (void* handle : std::exchange(idle_handles_, {})) curl_easy_cleanup(handle);
+  curl_multi_cleanup(std::exchange(multi_, nullptr));
+  curl_deadline_.reset();
+}
+
+void EventLoop::follow_budget() {
+  max_connections_ = std::max(DescriptorBudget::current().connections / loops_, 1);
+  if (multi_ == nullptr) return;
+  // At the limit, libcurl closes its oldest idle connection before it opens another.
+  curl_multi_setopt(multi_, CURLMOPT_MAX_TOTAL_CONNECTIONS, long{max_connections_});
+  curl_multi_setopt(multi_, CURLMOPT_MAXCONNECTS, long{max_connections_});
 }
 
 void EventLoop::post(std::function<void()> task) {
@@ -128,11 +160,13 @@ void EventLoop::post(std::function<void()> task) {
 
 void EventLoop::remove(Job& job) {
   --load_;
+  busy_at_ = monotonic_seconds();
   jobs_.erase(&job);
 }
 
 EventLoop::RunningTransfer EventLoop::send(Request request, const Network& network,
                                            Transfer::Listener& listener) {
+  if (multi_ == nullptr) open_multi();
   if (idle_handles_.empty()) {
     CURL* fresh = curl_easy_init();
     if (fresh == nullptr) throw std::bad_alloc();
@@ -141,7 +175,8 @@ EventLoop::RunningTransfer EventLoop::send(Request request, const Network& netwo
   RunningTransfer transfer(
       new Transfer(*this, idle_handles_.back(), std::move(request), network, listener), {this});
   idle_handles_.pop_back();
-  if (curl_multi_add_handle(multi_, transfer->easy()) != CURLM_OK) throw std::bad_alloc();
+  ++running_;
+  transfer->start();
   return transfer;
 }
 
@@ -166,10 +201,7 @@ void EventLoop::run() {
                                  ((event.events & EPOLLERR) != 0 ? CURL_CSELECT_ERR : 0));
       }
     }
-    if (const double now = monotonic_seconds(); now >= next_tick_) {
-      next_tick_ = now + kTickSeconds;
-      for (const auto& [job, owner] : jobs_) job->tick();
-    }
+    tick_or_idle();
     run_posted();
     while (curl_deadline_ && *curl_deadline_ <= monotonic_seconds()) {
       curl_deadline_.reset();
@@ -179,9 +211,23 @@ void EventLoop::run() {
   }
 }
 
+void EventLoop::tick_or_idle() {
+  const double now = monotonic_seconds();
+  if (!jobs_.empty()) {
+    busy_at_ = now;
+    if (now < next_tick_) return;
+    next_tick_ = now + kTickSeconds;
+    follow_budget();
+    for (const auto& [job, owner] : jobs_) job->tick();
+  } else if (multi_ != nullptr && running_ == 0 && now >= busy_at_ + kIdleConnectionSeconds) {
+    close_multi();
+  }
+}
+
 int EventLoop::wait_milliseconds() const {
-  if (jobs_.empty()) return -1;
-  const double until = std::min(next_tick_, curl_deadline_.value_or(next_tick_));
+  if (jobs_.empty() && multi_ == nullptr) return -1;
+  double until = jobs_.empty() ? busy_at_ + kIdleConnectionSeconds : next_tick_;
+  until = std::min(until, curl_deadline_.value_or(until));
   return static_cast<int>(std::ceil(std::max(until - monotonic_seconds(), 0.0) * 1e3));
 }
 
@@ -200,6 +246,7 @@ void EventLoop::reap_stopped() {
     curl_multi_remove_handle(multi_, transfer->easy());
     curl_easy_reset(transfer->easy());
     idle_handles_.push_back(transfer->easy());
+    --running_;
   }
   stopped_.clear();
 }
@@ -207,6 +254,12 @@ void EventLoop::reap_stopped() {
 void EventLoop::run_posted() {
   while (true) {
     reap_stopped();
+    if (running_ < max_connections_ && !waiting_for_room_.empty()) {
+      const std::function<void()> admit = std::move(waiting_for_room_.front());
+      waiting_for_room_.pop_front();
+      admit();
+      continue;
+    }
     std::vector<std::function<void()>> tasks;
     {
       const std::lock_guard lock(mutex_);

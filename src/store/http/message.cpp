@@ -111,6 +111,24 @@ std::string resolve_reference(const std::string& base, const std::string& refere
   return std::unique_ptr<char, decltype(&curl_free)>(text, curl_free).get();
 }
 
+std::optional<Request> redirected(const Request& request, const Reply& reply) {
+  const std::string_view location = reply.header("location");
+  if (!request.follow_redirects || reply.status / 100 != 3 || location.empty()) return std::nullopt;
+  Request next = request;
+  // Servers leave spaces and UTF-8 in it.
+  next.url =
+      resolve_reference(request.url, percent_encode(location, "!\"#$%&'()*+,/:;<=>?@[\\]^`{|}"));
+  const std::string origin = split_url(next.url).origin();
+  if (!origin.starts_with("http://") && !origin.starts_with("https://")) {
+    fail(ErrorKind::kInvalidData, "{} redirects to something other than a web server",
+         split_url(request.url).origin());
+  }
+  if (origin != split_url(request.url).origin()) {
+    std::erase_if(next.headers, [](const auto& header) { return header.first == "authorization"; });
+  }
+  return next;
+}
+
 std::optional<uint64_t> parse_unsigned(std::string_view text) {
   uint64_t value = 0;
   const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), value);

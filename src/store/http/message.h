@@ -88,6 +88,10 @@ UrlParts split_url(std::string_view url);
 /// The absolute form of a Location or Link that came in the reply to `base`.
 std::string resolve_reference(const std::string& base, const std::string& reference);
 
+/// The request that follows `reply`, if that redirects and `request` may follow. Throws
+/// kInvalidData for a target that is no http(s) URL.
+std::optional<Request> redirected(const Request& request, const Reply& reply);
+
 /// Decimal digits and nothing else.
 std::optional<uint64_t> parse_unsigned(std::string_view text);
 

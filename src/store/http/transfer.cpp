@@ -1,7 +1,6 @@
 #include "store/http/transfer.h"
 
 #include <curl/curl.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,17 +10,25 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "store/http/event_loop.h"
+#include "store/http/resolver.h"
+#include "store/http/sockets.h"
 
 namespace headrace::http {
 namespace {
 
-constexpr long kBufferBytes = 256 * kKiB;
+/// For each request; loads count on it in their budget of memory.
+constexpr long kBufferBytes = 128 * kKiB;
 constexpr long kConnectSeconds = 8;
-constexpr long kMaxRedirects = 10;
 constexpr size_t kMaxHeaders = 256;
 
-TransportError classify(CURLcode code, const Request& request, std::string_view detail,
-                        bool connected) {
+std::string cannot_reach(const Request& request, const Route& route, std::string_view cause) {
+  return fmt::format("cannot reach {}{} ({}); check the endpoint, the network and any proxy",
+                     split_url(request.url).origin(),
+                     route.proxy.empty() ? "" : " through the proxy " + route.proxy, cause);
+}
+
+TransportError classify(CURLcode code, const Request& request, const Route& route,
+                        std::string_view detail, bool connected) {
   using Kind = TransportError::Kind;
   const std::string origin = split_url(request.url).origin();
   const std::string cause = printable(detail.empty() ? curl_easy_strerror(code) : detail);
@@ -37,7 +44,6 @@ TransportError classify(CURLcode code, const Request& request, std::string_view 
                           "its file in the storage option ca_bundle",
                           origin, cause)};
     case CURLE_URL_MALFORMAT:
-    case CURLE_TOO_MANY_REDIRECTS:
       return {Kind::kFinal,
               fmt::format("cannot use {} ({}); check the URL", origin, curl_easy_strerror(code))};
     case CURLE_SEND_FAIL_REWIND:
@@ -47,9 +53,7 @@ TransportError classify(CURLcode code, const Request& request, std::string_view 
       if (connected) {
         return {Kind::kBroken, fmt::format("the connection to {} broke ({})", origin, cause)};
       }
-      return {Kind::kUnreachable,
-              fmt::format("cannot reach {} ({}); check the endpoint, the network and any proxy",
-                          origin, cause)};
+      return {Kind::kUnreachable, cannot_reach(request, route, cause)};
   }
 }
 
@@ -65,26 +69,24 @@ const char* find_system_ca_bundle() {
 }
 
 curl_socket_t open_socket(void* /*user*/, curlsocktype /*purpose*/, curl_sockaddr* address) {
-  return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+  return open_counted_socket(address->family, address->socktype, address->protocol);
 }
+
+int close_socket(void* /*user*/, curl_socket_t socket) { return close_counted_socket(socket); }
 
 }  // namespace
 
 Transfer::Transfer(EventLoop& loop, void* easy, Request request, const Network& network,
                    Listener& listener)
-    : easy_(easy),
+    : loop_(loop),
+      easy_(easy),
       request_(std::move(request)),
+      route_(find_route(request_.url, network)),
       listener_(&listener),
       body_size_(request_.body_size()) {
   if (request_.pulled_body) {
     reader_ = request_.pulled_body->open();
-    self_ = std::make_shared<Transfer*>(this);
-    wake_sender_ = [&loop, weak = std::weak_ptr(self_)] {
-      loop.post([weak] {
-        const std::shared_ptr<Transfer*> self = weak.lock();
-        if (self && std::exchange((*self)->sending_paused_, false)) (*self)->update_pauses();
-      });
-    };
+    wake_sender_ = later(&Transfer::resume_sending);
   }
   static_assert(sizeof error_text_ >= CURL_ERROR_SIZE);
   set_connection_options(network);
@@ -126,7 +128,49 @@ Transfer::Transfer(EventLoop& loop, void* easy, Request request, const Network& 
   curl_easy_setopt(easy_, CURLOPT_SEEKFUNCTION, on_rewind);
 }
 
-Transfer::~Transfer() { curl_slist_free_all(header_list_); }
+Transfer::~Transfer() {
+  curl_slist_free_all(header_list_);
+  curl_slist_free_all(address_list_);
+}
+
+Wake Transfer::later(void (Transfer::*method)()) {
+  if (!self_) self_ = std::make_shared<Transfer*>(this);
+  return [loop = &loop_, weak = std::weak_ptr(self_), method] {
+    loop->post([weak, method] {
+      if (const std::shared_ptr<Transfer*> self = weak.lock()) std::invoke(method, *self);
+    });
+  };
+}
+
+void Transfer::start() {
+  const auto& [host, port] = route_.first_hop;
+  // libcurl has its own spelling of an international name, so it looks those up itself.
+  if (!is_address(host) && percent_encode(host) == host) {
+    const auto found = find_addresses(host, [this] { return later(&Transfer::start_or_end); });
+    if (!found) return;
+    if (found->list.empty()) {
+      using Kind = TransportError::Kind;
+      unresolved_ = {found->no_such_name ? Kind::kNoSuchHost : Kind::kUnreachable,
+                     cannot_reach(request_, route_, found->error)};
+      return later(&Transfer::end_unresolved)();
+    }
+    // The '+' lets the entry expire from libcurl's cache.
+    address_list_ =
+        curl_slist_append(nullptr, fmt::format("+{}:{}:{}", host, port, found->list).c_str());
+    curl_easy_setopt(easy_, CURLOPT_RESOLVE, address_list_);
+  }
+  if (curl_multi_add_handle(loop_.multi_, easy_) != CURLM_OK) throw std::bad_alloc();
+}
+
+void Transfer::start_or_end() {
+  try {
+    start();
+  } catch (...) {
+    listener_->on_exception(std::current_exception());
+  }
+}
+
+void Transfer::end_unresolved() { listener_->on_end(*this, &unresolved_); }
 
 void Transfer::set_connection_options(const Network& network) {
   // HTTP/2 would put every request on one connection, and stores limit each connection's speed.
@@ -135,19 +179,19 @@ void Transfer::set_connection_options(const Network& network) {
   curl_easy_setopt(easy_, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(easy_, CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
   curl_easy_setopt(easy_, CURLOPT_OPENSOCKETFUNCTION, open_socket);
+  curl_easy_setopt(easy_, CURLOPT_CLOSESOCKETFUNCTION, close_socket);
+  curl_easy_setopt(easy_, CURLOPT_MAXAGE_CONN, kIdleConnectionSeconds);
   curl_easy_setopt(easy_, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
-  // A store's name stands for many servers, and for other ones at each look-up.
+  // A store's name stands for many servers.
   curl_easy_setopt(easy_, CURLOPT_DNS_SHUFFLE_ADDRESSES, 1L);
-  curl_easy_setopt(easy_, CURLOPT_DNS_CACHE_TIMEOUT, 1L);
-#if CURL_AT_LEAST_VERSION(7, 87, 0)
-  // A cancellation must not wait for a slow name server.
-  curl_easy_setopt(easy_, CURLOPT_QUICK_EXIT, 1L);
-#endif
+  curl_easy_setopt(easy_, CURLOPT_DNS_CACHE_TIMEOUT, 2L);
   // Left to itself, libcurl reads these from the environment while other threads may change it.
-  const bool secure = request_.url.starts_with("https:");
-  curl_easy_setopt(easy_, CURLOPT_PROXY,
-                   (secure ? network.https_proxy : network.http_proxy).c_str());
-  curl_easy_setopt(easy_, CURLOPT_NOPROXY, network.no_proxy.c_str());
+  curl_easy_setopt(easy_, CURLOPT_PROXY, route_.proxy.c_str());
+  curl_easy_setopt(easy_, CURLOPT_NOPROXY, "");
+  if (!route_.proxy_user.empty()) {
+    curl_easy_setopt(easy_, CURLOPT_PROXYUSERNAME, route_.proxy_user.c_str());
+    curl_easy_setopt(easy_, CURLOPT_PROXYPASSWORD, route_.proxy_password.c_str());
+  }
 
   static const char* const system_bundle = find_system_ca_bundle();
   const char* bundle = network.ca_bundle.empty() ? system_bundle : network.ca_bundle.c_str();
@@ -161,15 +205,6 @@ void Transfer::set_connection_options(const Network& network) {
 void Transfer::set_request_options() {
   curl_easy_setopt(easy_, CURLOPT_URL, request_.url.c_str());
   curl_easy_setopt(easy_, CURLOPT_PATH_AS_IS, 1L);
-  if (request_.follow_redirects) {
-    curl_easy_setopt(easy_, CURLOPT_FOLLOWLOCATION, 1L);
-    curl_easy_setopt(easy_, CURLOPT_MAXREDIRS, kMaxRedirects);
-#if CURL_AT_LEAST_VERSION(7, 85, 0)
-    curl_easy_setopt(easy_, CURLOPT_REDIR_PROTOCOLS_STR, "http,https");
-#else
-    curl_easy_setopt(easy_, CURLOPT_REDIR_PROTOCOLS, long{CURLPROTO_HTTP | CURLPROTO_HTTPS});
-#endif
-  }
   const auto add_header = [this](const std::string& line) {
     header_list_ = curl_slist_append(header_list_, line.c_str());
   };
@@ -194,7 +229,7 @@ void Transfer::set_request_options() {
 
 bool Transfer::take_header(std::string_view line) {
   if (line.starts_with("HTTP/")) {
-    reply_.headers.clear();  // Those of a redirect or an interim reply.
+    reply_.headers.clear();  // Those of an interim reply.
   } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
     reply_.headers.emplace_back(lowercase(line.substr(0, colon)), trim(line.substr(colon + 1)));
   }
@@ -237,6 +272,10 @@ void Transfer::resume_receiving() {
   if (std::exchange(receiving_paused_, false)) update_pauses();
 }
 
+void Transfer::resume_sending() {
+  if (std::exchange(sending_paused_, false)) update_pauses();
+}
+
 void Transfer::update_pauses() {
   const CURLcode code = curl_easy_pause(
       easy_, (receiving_paused_ ? CURLPAUSE_RECV : 0) | (sending_paused_ ? CURLPAUSE_SEND : 0));
@@ -253,7 +292,7 @@ size_t Transfer::pull(MutableBytes buffer) {
     sending_paused_ = filled == 0;
     return sending_paused_ ? CURL_READFUNC_PAUSE : filled;
   } catch (...) {
-    listener_->on_body_error(std::current_exception());
+    listener_->on_exception(std::current_exception());
     return CURL_READFUNC_ABORT;
   }
 }
@@ -283,7 +322,10 @@ void Transfer::end(int curl_code) {
     announce_head();
     if (listener_ != nullptr) listener_->on_end(*this, nullptr);
   } else if (listener_ != nullptr) {
-    const TransportError error = classify(code, request_, error_text_.data(), connected_);
+    TransportError error = classify(code, request_, route_, error_text_.data(), connected_);
+    long proxy_status = 0;
+    curl_easy_getinfo(easy_, CURLINFO_HTTP_CONNECTCODE, &proxy_status);
+    if (proxy_status == 403 || proxy_status == 407) error.kind = TransportError::Kind::kFinal;
     listener_->on_end(*this, &error);
   }
 }

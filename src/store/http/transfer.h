@@ -6,6 +6,7 @@
 #include <string>
 
 #include "store/http/message.h"
+#include "store/http/route.h"
 
 struct curl_slist;
 
@@ -13,20 +14,15 @@ namespace headrace::http {
 
 class EventLoop;
 
-/// How servers are reached, and whom to trust.
-struct Network {
-  std::string ca_bundle;  ///< A PEM file; empty for the system's authorities.
-  // As in the environment variables of these names, but "" is no proxy.
-  std::string http_proxy;
-  std::string https_proxy;
-  std::string no_proxy;
-};
+/// Stores close theirs after about twenty.
+inline constexpr long kIdleConnectionSeconds = 10;
 
 /// Why a transfer ended without a whole reply.
 struct TransportError {
   enum class Kind {
     kBroken,       ///< The connection failed on the way; the server may have acted.
     kUnreachable,  ///< No connection was made.
+    kNoSuchHost,   ///< Nor could one be, says the name server.
     kFinal,        ///< Trying again cannot help, as with a bad certificate.
   };
   Kind kind;
@@ -43,8 +39,8 @@ class Transfer {
     virtual void on_head(Transfer& transfer) noexcept = 0;
     /// Returns how many bytes it took. Fewer than all pauses the transfer until `resume_receiving`.
     virtual size_t on_body(Transfer& transfer, Bytes bytes) noexcept = 0;
-    /// The request's pulled body threw.
-    virtual void on_body_error(std::exception_ptr error) noexcept = 0;
+    /// The request cannot go on, as when its pulled body has thrown.
+    virtual void on_exception(std::exception_ptr error) noexcept = 0;
     /// `error` is null after a whole reply.
     virtual void on_end(Transfer& transfer, const TransportError* error) noexcept = 0;
 
@@ -72,6 +68,8 @@ class Transfer {
 
   // For the EventLoop.
   void* easy() const { return easy_; }
+  /// Hands the request to libcurl, as soon as the address is known.
+  void start();
   /// From now on neither the listener nor the request's body is touched.
   void detach();
   void end(int curl_code);
@@ -79,6 +77,11 @@ class Transfer {
  private:
   void set_connection_options(const Network& network);
   void set_request_options();
+  /// Has the loop call `method`, unless the transfer has been detached by then.
+  Wake later(void (Transfer::*method)());
+  void start_or_end();
+  void end_unresolved();
+  void resume_sending();
   void announce_head();
   bool take_header(std::string_view line);
   size_t take_body(Bytes bytes);
@@ -86,16 +89,20 @@ class Transfer {
   size_t pull(MutableBytes buffer);
   void update_pauses();
 
+  EventLoop& loop_;
   void* easy_;
   Request request_;
+  const Route route_;
   Listener* listener_;
   curl_slist* header_list_ = nullptr;
+  curl_slist* address_list_ = nullptr;
+  TransportError unresolved_{};
   Reply reply_;
   bool connected_ = false;
   bool head_announced_ = false;
   const uint64_t body_size_;
   std::unique_ptr<BodyReader> reader_;
-  /// How a late `wake_sender_` finds out that the transfer is gone.
+  /// How a late Wake finds out that the transfer is gone.
   std::shared_ptr<Transfer*> self_;
   Wake wake_sender_;
   bool sending_paused_ = false;

@@ -5,6 +5,7 @@
 
 #include "base/parallel.h"
 #include "base/text.h"
+#include "store/http/secrets.h"
 
 namespace headrace::hub {
 namespace {
@@ -17,19 +18,26 @@ bool is_switched_on(const char* variable) {
   return value == "1" || value == "true" || value == "yes" || value == "on";
 }
 
-std::string find_token(const StoreSettings& settings) {
+bool sends_implicit_token(const StoreSettings& settings) {
+  return !settings.anonymous && !is_switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN");
+}
+
+std::string fixed_token(const StoreSettings& settings) {
   if (settings.anonymous) return {};
-  if (!settings.token.empty() || is_switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) {
-    return settings.token;
-  }
-  if (std::string token = or_environment("", {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
-      !token.empty()) {
-    return token;
-  }
+  if (!sends_implicit_token(settings)) return settings.token;
+  return or_environment(settings.token, {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
+}
+
+std::string read_token(const std::string& path) {
+  return std::string(trim(read_settings_file(path)));
+}
+
+std::string find_token_file(const StoreSettings& settings) {
+  if (!sends_implicit_token(settings) || !fixed_token(settings).empty()) return {};
   std::string path = settings_path("XDG_CACHE_HOME", ".cache") + "/huggingface/token";
   if (environment_variable("HF_HOME")) path = settings_path("HF_HOME", "") + "/token";
   if (environment_variable("HF_TOKEN_PATH")) path = settings_path("HF_TOKEN_PATH", "");
-  return std::string(trim(read_settings_file(path)));
+  return path;
 }
 
 std::string find_endpoint(const StoreSettings& settings) {
@@ -43,6 +51,11 @@ std::optional<uint64_t> seconds_until_quota(std::string_view header) {
     if (trim(field).starts_with("t=")) return http::parse_unsigned(trim(field).substr(2));
   }
   return std::nullopt;
+}
+
+std::string name_of(const ListRequest& request) {
+  return fmt::format("{} {} {}{}", request.recursive, request.prefix.size(), request.prefix,
+                     request.start_after);
 }
 
 /// False if `body` is no page of a tree.
@@ -73,7 +86,8 @@ HubApi::HubApi(Repository repository, const StoreSettings& settings,
     : Service(std::move(connection)),
       repository_(std::move(repository)),
       endpoint_(find_endpoint(settings)),
-      token_(find_token(settings)),
+      token_file_(find_token_file(settings)),
+      token_(token_file_.empty() ? fixed_token(settings) : read_token(token_file_)),
       offline_(is_switched_on("HF_HUB_OFFLINE")) {}
 
 std::string HubApi::url(std::string_view key) const {
@@ -105,13 +119,27 @@ bool HubApi::is_own(const http::Request& request) const {
   return http::split_url(request.url).origin() == http::split_url(endpoint_).origin();
 }
 
+std::string HubApi::token() const {
+  const std::lock_guard lock(lookups_->mutex);
+  return lookups_->renewed_token.empty() ? token_ : lookups_->renewed_token;
+}
+
+bool HubApi::renew_token(const http::Request& refused) {
+  const std::string fresh = read_token(token_file_);
+  const http::Headers::value_type header("authorization", "Bearer " + fresh);
+  if (fresh.empty() || std::ranges::count(refused.headers, header) > 0) return false;
+  const std::lock_guard lock(lookups_->mutex);
+  lookups_->renewed_token = fresh;
+  return true;
+}
+
 bool HubApi::authorize(http::Request& request, remote::Grant& /*grant*/) {
   if (offline_) {
     fail(ErrorKind::kUsage, "HF_HUB_OFFLINE forbids requests; unset it, or load from a folder");
   }
   request.headers.emplace_back("accept-encoding", "identity");
-  if (!token_.empty() && is_own(request)) {
-    request.headers.emplace_back("authorization", "Bearer " + token_);
+  if (const std::string bearer = token(); !bearer.empty() && is_own(request)) {
+    request.headers.emplace_back("authorization", "Bearer " + bearer);
   }
   return true;
 }
@@ -121,18 +149,23 @@ remote::Failure HubApi::diagnose(const http::Request& request, const remote::Gra
   remote::Failure failure =
       remote::failure_from_status(request, reply, reply.header("x-error-message"));
   const std::string_view code = reply.header("x-error-code");
-  if (const auto seconds = seconds_until_quota(reply.header("ratelimit"));
-      seconds && reply.status == 429) {
-    failure.min_wait_seconds = *seconds + 1;
+  if (failure.kind == ErrorKind::kPermissionDenied && is_own(request) && renew_token(request)) {
+    failure.next = remote::Failure::Next::kRetryBriefly;
+  }
+  if (reply.status == 429) {
+    const auto seconds = seconds_until_quota(reply.header("ratelimit"));
+    if (seconds) failure.min_wait_seconds = static_cast<double>(*seconds) + 1;
+    failure.waits_for_quota = failure.min_wait_seconds > 0;
+    if (token().empty()) failure.message += " (the limit is higher with HF_TOKEN set)";
   } else if (code == "GatedRepo") {
     failure.message += fmt::format(
         "; the repository is gated, so ask for access at {}/{} and {}", endpoint_,
-        repository_.path(), token_.empty() ? "set HF_TOKEN" : "check that HF_TOKEN is yours");
+        repository_.path(), token().empty() ? "set HF_TOKEN" : "check that HF_TOKEN is yours");
   } else if (code == "RevisionNotFound") {
     failure.message += "; check the revision after the '@'";
   } else if (code == "RepoNotFound" || failure.kind == ErrorKind::kPermissionDenied) {
-    failure.message += token_.empty() ? "; check the repository's name, or set HF_TOKEN"
-                                      : "; check the repository's name and the token";
+    failure.message += token().empty() ? "; check the repository's name, or set HF_TOKEN"
+                                       : "; check the repository's name and the token";
   }
   return failure;
 }
@@ -168,7 +201,7 @@ void HubApi::forget(const std::string& key, const ResolvedFile* stale) {
 // no one job, so none can cancel it.
 void HubApi::look_up(const std::string& key, std::string url, int hops) {
   remote::Exchange head{key, {"HEAD", url}, {301, 302, 303, 307, 308, 404, 405, 501}};
-  start_exchange(*this, std::move(head), {},
+  start_exchange(*this, std::move(head), {stop_.get_token()},
                  [this, key, url = std::move(url), hops](const std::exception_ptr& error,
                                                          const remote::Outcome& outcome) {
                    Lookup result;
@@ -189,8 +222,7 @@ std::optional<ResolvedFile> HubApi::follow(const std::string& key, const std::st
                                            const http::Reply& reply) {
   if (reply.status == 404) {
     if (reply.header("x-error-code").starts_with("Re")) {  // RepoNotFound or RevisionNotFound.
-      fail(ErrorKind::kNotFound, "{}: {}", this->url(key),
-           diagnose({.url = url}, {}, reply).message);
+      fail_as_refused(key, {.url = url}, reply);
     }
     return ResolvedFile{};
   }
@@ -219,14 +251,88 @@ http::Reply HubApi::call_api(const std::string& key, std::string url, const IoCo
   const http::Request request{.url = std::move(url), .follow_redirects = true};
   http::Reply reply = perform(*this, {key, request, {400, 403, 404, 405, 501}}, io).reply;
   const std::string_view code = reply.header("x-error-code");
-  if (!code.empty() && code != "EntryNotFound") {
-    const remote::Failure failure = diagnose(request, {}, reply);
-    fail(failure.kind, "{}: {}", this->url(key), failure.message);
-  }
+  if (!code.empty() && code != "EntryNotFound") fail_as_refused(key, request, reply);
   return reply;
 }
 
+void HubApi::fail_as_refused(const std::string& key, const http::Request& request,
+                             const http::Reply& reply) {
+  http::Request sent = request;
+  remote::Grant grant;
+  authorize(sent, grant);
+  const remote::Failure failure = diagnose(sent, grant, reply);
+  const std::string id = request_id(reply);
+  fail(failure.kind, "{}: {}{}", printable(url(key)), http::without_secrets(failure.message, sent),
+       id.empty() ? "" : " [request id " + id + ']');
+}
+
 ListPage HubApi::list(const ListRequest& request, const IoContext& io) {
+  const std::string name = name_of(request);
+  {
+    const std::lock_guard lock(lookups_->mutex);
+    const auto known = lookups_->listings.find(name);
+    if (known != lookups_->listings.end()) return known->second;
+  }
+  ListPage page = fetch_listing(request, io);
+  const std::lock_guard lock(lookups_->mutex);
+  if (!commit().empty()) lookups_->listings[name] = page;
+  return page;
+}
+
+std::string HubApi::export_lookups() const {
+  using nlohmann::json;
+  json all{{"store", endpoint_ + ' ' + url("")},
+           {"commit", commit()},
+           {"files", json::object()},
+           {"listings", json::object()}};
+  const std::lock_guard lock(lookups_->mutex);
+  if (commit_ == nullptr) return {};
+  for (const auto& [key, lookup] : lookups_->by_key) {
+    if (!lookup.file) continue;
+    json& file = all["files"][key] = {{"url", lookup.file->url}, {"version", lookup.file->version}};
+    if (const auto size = lookup.file->size) file["size"] = *size;
+  }
+  for (const auto& [name, page] : lookups_->listings) {
+    json& listing = all["listings"][name] = {{"folders", page.folders}, {"sizes", json::object()}};
+    for (const ObjectInfo& object : page.objects) listing["sizes"][object.key] = object.size;
+  }
+  return all.dump(-1, ' ', true, json::error_handler_t::replace);
+}
+
+void HubApi::import_lookups(std::string_view lookups) try {
+  if (lookups.empty()) return;
+  const auto all = nlohmann::json::parse(lookups);
+  // Hosts may reach the Hub through different mirrors.
+  if (all.at("store") != endpoint_ + ' ' + url("")) return;
+  if (!pin(all.at("commit").get<std::string>())) {
+    fail(ErrorKind::kChanged, "{}: processes have opened different commits; name one after an '@'",
+         url(""));
+  }
+  const std::lock_guard lock(lookups_->mutex);
+  for (const auto& entry : all.at("files").items()) {
+    const nlohmann::json& known = entry.value();
+    ResolvedFile file{known.at("url").get<std::string>(), std::nullopt,
+                      known.at("version").get<std::string>()};
+    if (known.contains("size")) file.size = known.at("size").get<uint64_t>();
+    lookups_->by_key.try_emplace(entry.key(),
+                                 Lookup{std::make_shared<ResolvedFile>(std::move(file))});
+  }
+  for (const auto& entry : all.at("listings").items()) {
+    ListPage page{.folders = entry.value().at("folders").get<std::vector<std::string>>()};
+    for (const auto& object : entry.value().at("sizes").items()) {
+      page.objects.push_back({object.key(), object.value().get<uint64_t>(), commit()});
+    }
+    lookups_->listings[entry.key()] = std::move(page);
+  }
+} catch (const nlohmann::json::exception&) {
+  // The parser's own message would quote signed URLs.
+  fail(ErrorKind::kInvalidData,
+       "{}: another process sent look-ups that cannot be read; install one version of Headrace on "
+       "all hosts",
+       url(""));
+}
+
+ListPage HubApi::fetch_listing(const ListRequest& request, const IoContext& io) {
   const std::string api =
       fmt::format("{}/api/{}/{}", endpoint_, repository_.kind, repository_.name);
   if (commit_ == nullptr) {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <stop_token>
 #include <string>
 
 #include "store/hub/hub_url.h"
@@ -38,6 +39,12 @@ class HubApi final : public remote::Service {
   std::string commit() const;
   const std::string& endpoint() const { return endpoint_; }
   bool is_own(const http::Request& request) const;
+  /// Ends the look-ups that are on their way, when nobody is left to wait for them.
+  void stop() { stop_.request_stop(); }
+
+  // As Store's.
+  std::string export_lookups() const;
+  void import_lookups(std::string_view lookups);
 
   std::string url(std::string_view key) const override;
   bool authorize(http::Request& request, remote::Grant& grant) override;
@@ -56,11 +63,19 @@ class HubApi final : public remote::Service {
   struct Lookups {
     std::mutex mutex;
     std::map<std::string, Lookup> by_key;
+    std::map<std::string, ListPage> listings;  ///< At the commit, by `name_of` their request.
+    std::string renewed_token;
   };
 
   /// Pins `commit` if it is the first. Returns whether it agrees with what is pinned.
   bool pin(std::string_view commit);
   std::string revision() const;
+  std::string token() const;
+  /// Whether the token file now holds another token than `refused` had.
+  bool renew_token(const http::Request& refused);
+  ListPage fetch_listing(const ListRequest& request, const IoContext& io);
+  [[noreturn]] void fail_as_refused(const std::string& key, const http::Request& request,
+                                    const http::Reply& reply);
   std::string file_url(const std::string& key) const;
   void look_up(const std::string& key, std::string url, int hops);
   /// Unset if another request had to be started.
@@ -71,10 +86,12 @@ class HubApi final : public remote::Service {
 
   const Repository repository_;
   const std::string endpoint_;
+  const std::string token_file_;  ///< Empty if the token is fixed.
   const std::string token_;
   const bool offline_;
   /// Set once. Not behind a mutex, so that a forked child can keep the same commit.
   std::atomic<const std::string*> commit_ = nullptr;
+  std::stop_source stop_;
   OwnedPerProcess<Lookups> lookups_;
 };
 

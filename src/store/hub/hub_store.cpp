@@ -14,6 +14,7 @@ class HubStore final : public remote::RemoteStore {
  public:
   HubStore(const Repository& repository, const StoreSettings& options)
       : RemoteStore(options), api_(std::make_shared<HubApi>(repository, options, settings())) {}
+  ~HubStore() override { api_->stop(); }
 
   StoreCapabilities capabilities() const override {
     return {.write = false, .ranges = honours_ranges()};
@@ -42,6 +43,9 @@ class HubStore final : public remote::RemoteStore {
     start_read(*this, std::move(get), std::move(request), sink, io);
   }
 
+  std::string export_lookups() const override { return api_->export_lookups(); }
+  void import_lookups(std::string_view lookups) override { api_->import_lookups(lookups); }
+
  private:
   struct Source {
     std::string key;
@@ -58,6 +62,8 @@ class HubStore final : public remote::RemoteStore {
     grant = std::make_shared<Source>(std::move(source));
     return api_->authorize(request, grant);
   }
+
+  bool authorize_has_deadline() const override { return true; }
 
   remote::Failure diagnose(const http::Request& request, const remote::Grant& grant,
                            const http::Reply& reply) override {

@@ -42,10 +42,19 @@ HubUrl parse_url(std::string_view text) {
       for (int i = 0; i < 2; ++i) repository.revision += '/' + take_segment(rest);
     }
   }
-  if (!is_name(owner) || !is_name(name) || owner == "buckets" || repository.revision.empty()) {
+  if (owner == "buckets" && repository.kind == "models") {
+    fail(ErrorKind::kUsage,
+         "hf://buckets/ names the Hub's storage buckets, which Headrace does not read; copy the "
+         "files to a repository, a folder, s3:// or gs://");
+  }
+  if (owner.find_first_of(":@") != std::string::npos) {
+    fail(ErrorKind::kUsage,
+         "an hf:// URL takes no user or token; set HF_TOKEN, and write hf://[datasets/]OWNER/NAME");
+  }
+  if (!is_name(owner) || !is_name(name) || repository.revision.empty()) {
     fail(ErrorKind::kUsage,
          "hf://{}: not a repository on the Hub; write hf://[datasets/]OWNER/NAME[@REVISION][/PATH]",
-         printable(text));
+         printable(text.substr(0, text.find('?'))));
   }
   repository.name = owner + '/' + name;
   return {std::move(repository), std::string(rest)};

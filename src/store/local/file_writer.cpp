@@ -7,8 +7,10 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/parallel.h"
 #include "base/random.h"
 #include "store/local/files.h"
+#include "store/local/paths.h"
 
 namespace headrace::local {
 namespace {
@@ -29,17 +31,51 @@ void create_folders(const std::string& path) {
   fail_errno(path, "create the folder");
 }
 
+/// Whether a new file at `target` can take the place of `existing`. A device, a pipe and a file
+/// that has only a descriptor for a name cannot be replaced.
+bool can_replace(const struct stat& existing, const std::string& target) {
+  struct stat named{};
+  return S_ISREG(existing.st_mode) && stat(target.c_str(), &named) == 0 && S_ISREG(named.st_mode);
+}
+
+FileDescriptor open_in_place(const std::string& path, const std::stop_token& stop) {
+  constexpr double kPollSeconds = 0.02;
+  while (true) {
+    FileDescriptor file(open(path.c_str(), O_WRONLY | O_TRUNC | O_CLOEXEC | O_NONBLOCK));
+    if (file && fcntl(file.get(), F_SETFL, 0) == 0) return file;
+    const int code = errno;
+    struct stat status{};
+    // A pipe opens once it has a reader.
+    if (code != ENXIO || stat(path.c_str(), &status) != 0 || !S_ISFIFO(status.st_mode)) {
+      errno = code;
+      fail_errno(path, "create");
+    }
+    sleep_for(kPollSeconds, stop);
+  }
+}
+
+/// Writes a temporary file, which then replaces the one that the path or its symbolic link names.
 class FileWriter final : public ObjectWriter {
  public:
   FileWriter(const std::string& path, const WriteOptions& options, IoContext io)
       : path_(path),
-        folder_(parent_of(path)),
+        target_(options.overwrite ? follow_links(path) : path),
+        folder_(parent_of(target_)),
         temporary_(fmt::format("{}/{}{}", folder_, kTemporaryPrefix, random_token())),
         options_(options),
         io_(std::move(io)) {
+    struct stat existing{};
+    const bool replaces = options.overwrite && stat(path_.c_str(), &existing) == 0;
+    in_place_ = replaces && !can_replace(existing, target_);
+    if (in_place_) {
+      file_ = open_in_place(path_, io_.stop);
+      return;
+    }
     create_folders(folder_);
     file_ = FileDescriptor(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
     if (!file_) fail_errno(path_, "create");
+    // A private file stays private.
+    if (replaces) fchmod(file_.get(), existing.st_mode & ACCESSPERMS);
   }
   ~FileWriter() override { unlink(temporary_.c_str()); }
 
@@ -61,6 +97,7 @@ class FileWriter final : public ObjectWriter {
   ObjectInfo commit() override {
     throw_if_stopped(io_.stop);
     if (io_.counters != nullptr) ++io_.counters->requests;
+    if (in_place_) return {path_, size_, ""};
     struct stat status{};
     if ((options_.sync && fsync(file_.get()) != 0) || fstat(file_.get(), &status) != 0) {
       fail_errno(path_, "write");
@@ -77,18 +114,20 @@ class FileWriter final : public ObjectWriter {
  private:
   bool publish() const {
     const char* from = temporary_.c_str();
-    if (options_.overwrite) return rename(from, path_.c_str()) == 0;
+    if (options_.overwrite) return rename(from, target_.c_str()) == 0;
     if (renameat2(AT_FDCWD, from, AT_FDCWD, path_.c_str(), RENAME_NOREPLACE) == 0) return true;
     // NFS lacks that flag.
     return errno == EINVAL && link(from, path_.c_str()) == 0;
   }
 
   const std::string path_;
+  const std::string target_;
   const std::string folder_;
   const std::string temporary_;
   const WriteOptions options_;
   const IoContext io_;
   FileDescriptor file_;
+  bool in_place_ = false;
   uint64_t size_ = 0;
   uint64_t flushed_ = 0;
 };

@@ -1,12 +1,14 @@
 #include "store/remote/call.h"
 
 #include <algorithm>
-#include <cmath>
 
+#include "base/log.h"
 #include "base/parallel.h"
-#include "base/random.h"
 #include "base/request_log.h"
+#include "base/text.h"
 #include "base/units.h"
+#include "store/credentials/credentials.h"
+#include "store/http/secrets.h"
 
 namespace headrace::remote {
 namespace {
@@ -14,26 +16,18 @@ namespace {
 using Next = Failure::Next;
 constexpr double kTick = http::EventLoop::kTickSeconds;
 
-constexpr int kMaxFailures = 10;
-constexpr int kMaxBriefFailures = 6;
-constexpr double kFirstBackOffSeconds = 0.025;
-constexpr double kMaxBackOffSeconds = 5;
-/// Fewer bytes than this do not put off the deadline, so a trickle cannot hold a call for ever.
-constexpr uint64_t kProgressBytes = 64 * kKiB;
+constexpr int kMaxRedirects = 10;
+constexpr int kAttemptsAtAbsentServer = 3;
 /// An attempt that moves no byte for this share of the timeout is replaced.
 constexpr double kIdleShareOfTimeout = 0.25;
 /// An upload is hedged later: its last megabytes wait unseen in the kernel, then on the store's
 /// disk.
 constexpr double kUploadPatience = 16;
-/// A call that has been paused for this long no longer keeps others waiting.
-constexpr double kPauseThatYieldsSeconds = 0.1;
+// What a paused call waits for may need a request that is queued behind it. So after a while it
+// gives up its slot, and then, if others wait for one, its connection.
+constexpr double kPauseThatYieldsSlot = 0.1;
+constexpr double kPauseThatYieldsConnection = 1;
 constexpr size_t kMaxErrorBody = 64 * kKiB;
-
-/// Between half and all of an exponentially growing wait, so that clients do not return in step.
-double back_off_seconds(int failures) {
-  const double full = std::min(std::ldexp(kFirstBackOffSeconds, failures - 1), kMaxBackOffSeconds);
-  return full * (1 + Random(hash_text(random_token())).uniform()) / 2;
-}
 
 }  // namespace
 
@@ -50,7 +44,8 @@ Call::Call(Service& service, std::string key, IoContext io, double timeout_secon
       traffic_(service.traffic()),
       key_(std::move(key)),
       io_(std::move(io)),
-      timeout_seconds_(timeout_seconds) {}
+      started_at_(monotonic_seconds()),
+      patience_(timeout_seconds) {}
 
 template <typename Body>
 void Call::guarded(Body&& body) noexcept {
@@ -62,7 +57,13 @@ void Call::guarded(Body&& body) noexcept {
 }
 
 void Call::fail_with(ErrorKind kind, std::string_view message) const {
-  fail(kind, "{}: {}", service_->url(key_), message);
+  std::string text = fmt::format("{}: {}", service_->url(key_), message);
+  if (attempts_ > 0) {
+    text += fmt::format(" [{} in {}{}]", counted(attempts_, "attempt"),
+                        format_seconds(monotonic_seconds() - started_at_),
+                        request_id_.empty() ? "" : ", request id " + request_id_);
+  }
+  throw Error(kind, printable(text));
 }
 
 void Call::start(http::EventLoop& loop) noexcept {
@@ -86,6 +87,7 @@ void Call::resume() {
   if (!std::exchange(paused_, false)) return;
   paused_seconds_ = 0;
   if (state_ == State::kDraining) return drain_and_finish();
+  if (state_ == State::kYielded) return request_slot();
   if (!first_.transfer) return;
   first_.wait_began_at = monotonic_seconds();
   first_.transfer->resume_receiving();
@@ -117,11 +119,20 @@ void Call::request_slot() {
 void Call::use_slot() {
   has_slot_ = true;
   if (state_ == State::kFinished) return release_slot();
-  if (send(first_)) {
-    state_ = State::kRunning;
-  } else {
-    state_ = State::kBlocked;
-    release_slot();
+  if (loop_->has_room()) return send_first();
+  state_ = State::kWaitingForConnection;
+  queued_at_ = monotonic_seconds();
+  loop_->wait_for_room([self = shared_from_this()] {
+    if (self->state_ != State::kFinished) self->guarded([&] { self->send_first(); });
+  });
+}
+
+void Call::send_first() {
+  try {
+    state_ = send(first_) ? State::kRunning : State::kBlocked;
+    if (state_ == State::kBlocked) release_slot();
+  } catch (const credentials::RenewalError& error) {
+    back_off({Next::kRetry, error.kind(), error.what()});
   }
 }
 
@@ -134,18 +145,25 @@ bool Call::send(Attempt& attempt) {
   Grant grant;
   try {
     if (!service_->authorize(request, grant)) return false;
+    start_attempt(attempt, std::move(request), std::move(grant));
+  } catch (const credentials::RenewalError&) {
+    if (&attempt == &hedge_) return false;
+    throw;
   } catch (const Error& error) {
-    if (std::string_view(error.what()).starts_with(service_->url(key_))) throw;
+    if (std::string_view(error.what()).starts_with(printable(service_->url(key_)))) throw;
     fail_with(error.kind(), error.what());
   }
+  ++attempts_;
+  return true;
+}
+
+void Call::start_attempt(Attempt& attempt, http::Request request, Grant grant) {
   const double now = monotonic_seconds();
   attempt = {.transfer = loop_->send(std::move(request), service_->settings().network, *this),
              .grant = std::move(grant),
              .sent_at = now,
              .wait_began_at = now};
-  ++attempts_;
   if (io_.counters != nullptr) ++io_.counters->requests;
-  return true;
 }
 
 void Call::drop(Attempt& attempt) {
@@ -158,6 +176,12 @@ void Call::drop(Attempt& attempt) {
     const double now = monotonic_seconds();
     log.add({attempt.sent_at, attempt.answered ? attempt.answered_at : now, now,
              transfer.bytes_sent() + transfer.bytes_received(), transfer.reply().status});
+  }
+  if (is_logged(LogLevel::kDebug)) {
+    log_at(LogLevel::kDebug, "{} {}: status {}, {} in {}", transfer.request().method,
+           service_->url(key_), transfer.reply().status,
+           format_bytes(transfer.bytes_sent() + transfer.bytes_received()),
+           format_seconds(monotonic_seconds() - attempt.sent_at));
   }
   attempt = {};
 }
@@ -179,59 +203,60 @@ void Call::tick() noexcept {
   if (state_ == State::kFinished) return;
   guarded([&] {
     throw_if_stopped(io_.stop);
-    if (is_paused()) {
-      // What it waits for may need a request that is queued behind it.
-      if ((paused_seconds_ += kTick) >= kPauseThatYieldsSeconds) release_slot();
-      if (io_.counters != nullptr) flush_counters(*io_.counters);
-      return;
-    }
-    if (state_ == State::kBlocked) return request_slot();
-    const double now = monotonic_seconds();
-    if (state_ == State::kQueued) {
-      // Waiting for a turn is fine for as long as those ahead get somewhere.
-      if (now - std::max(queued_at_, traffic_.progressed_at()) > timeout_seconds_) time_out();
-      return;
-    }
-    check_deadline(now);
-    if (state_ == State::kBackingOff) {
-      if (now >= resume_at_) request_slot();
-      return;
-    }
     if (io_.counters != nullptr) flush_counters(*io_.counters);
-    if (hedge_.transfer && !hedge_.transfer->waits_for_body()) watch(hedge_, now);
-    watch(first_, now);
+    if (is_paused()) return wait_in_pause();
+    paused_seconds_ = 0;
+    const double now = monotonic_seconds();
+    if (state_ == State::kQueued || state_ == State::kWaitingForConnection) {
+      // Waiting for a turn is fine for as long as those ahead get somewhere. Those ahead of a first
+      // connection may be for other stores, and have deadlines of their own.
+      const bool may_time_out = state_ == State::kQueued || last_failure_;
+      const double waited = now - std::max(queued_at_, traffic_.progressed_at());
+      if (may_time_out && waited > patience_.timeout_seconds()) time_out();
+      return;
+    }
+    const bool is_excused = state_ == State::kBlocked
+                                ? service_->authorize_has_deadline()
+                                : state_ == State::kBackingOff && last_failure_->waits_for_quota;
+    if (!is_excused) patience_.on_time_passed(kTick);
+    if (state_ == State::kRunning) {
+      if (hedge_.transfer && !hedge_.transfer->waits_for_body()) watch(hedge_, now);
+      watch(first_, now);
+    }
+    if (patience_.has_run_out()) time_out();
+    if (state_ == State::kBlocked || (state_ == State::kBackingOff && now >= resume_at_)) {
+      request_slot();
+    }
   });
 }
 
-void Call::check_deadline(double now) {
-  seconds_since_progress_ += kTick;
-  if (bytes_since_progress_ >= kProgressBytes) {
-    bytes_since_progress_ = 0;
-    seconds_since_progress_ = 0;
-    traffic_.on_bytes_moved(now);
+void Call::wait_in_pause() {
+  paused_seconds_ += kTick;
+  if (paused_seconds_ >= kPauseThatYieldsSlot) release_slot();
+  if (paused_seconds_ >= kPauseThatYieldsConnection && paused_ && state_ == State::kRunning &&
+      loop_->is_crowded() && may_hedge()) {
+    drop(first_);
+    state_ = State::kYielded;
   }
-  if (seconds_since_progress_ >= timeout_seconds_) time_out();
 }
 
 void Call::time_out() const {
+  const bool denied = last_failure_ && last_failure_->kind == ErrorKind::kPermissionDenied;
+  const char* cause = state_ == State::kBlocked ? " while waiting for credentials" : "";
   fail_with(
-      ErrorKind::kUnavailable,
-      fmt::format("no progress for {} in {} attempts{}; try again later, or raise the storage "
-                  "option timeout",
-                  format_seconds(timeout_seconds_), attempts_,
-                  last_failure_.empty() ? "" : ", last because " + last_failure_));
+      denied ? ErrorKind::kPermissionDenied : ErrorKind::kUnavailable,
+      fmt::format("no progress for {}{}; try again later, or raise the storage option timeout",
+                  format_seconds(patience_.timeout_seconds()),
+                  last_failure_ ? ", last because " + last_failure_->message : cause));
 }
 
 void Call::watch(Attempt& attempt, double now) {
   const http::Transfer& transfer = *attempt.transfer;
   const uint64_t bytes = transfer.bytes_sent() + transfer.bytes_received();
   attempt.idle_seconds = bytes == attempt.bytes_seen ? attempt.idle_seconds + kTick : 0;
-  // A body that is sent again and again is no progress.
-  if (attempt.accepted || throttles_ < kMaxFailures) {
-    bytes_since_progress_ += bytes - attempt.bytes_seen;
-  }
+  if (patience_.on_bytes(bytes - attempt.bytes_seen, bytes)) traffic_.on_bytes_moved(now);
   attempt.bytes_seen = bytes;
-  if (attempt.idle_seconds >= timeout_seconds_ * kIdleShareOfTimeout) {
+  if (attempt.idle_seconds >= patience_.timeout_seconds() * kIdleShareOfTimeout) {
     return on_failure(attempt, {Next::kRetry, ErrorKind::kUnavailable,
                                 http::split_url(transfer.request().url).origin() + " fell silent"});
   }
@@ -245,7 +270,8 @@ void Call::watch(Attempt& attempt, double now) {
   }
   // A hedge that is stuck too is replaced in its turn.
   const Attempt& newest = hedge_.transfer ? hedge_ : first_;
-  if (&attempt != &newest || !service_->settings().hedge || !may_hedge()) return;
+  if (&attempt != &newest || !service_->settings().hedge || !loop_->has_room() || !may_hedge())
+    return;
   const double waited = attempt.wait_seconds / (hedge_.transfer ? 2 : 1) /
                         (transfer.body_size() == 0 ? 1 : kUploadPatience);
   if (traffic_.take_hedge(attempt.wait(), waited, attempt.wait_began_at, now) && send(hedge_) &&
@@ -262,8 +288,13 @@ void Call::on_head(http::Transfer& transfer) noexcept {
   guarded([&] {
     Attempt& attempt = attempt_of(transfer);
     const double now = monotonic_seconds();
+    note_answer_from(http::split_url(transfer.request().url).host);
+    request_id_ = service_->request_id(transfer.reply());
     if (transfer.body_size() == 0) {
       traffic_.on_progress(attempt.wait(), attempt.wait_seconds, attempt.sent_at, now);
+      if (transfer.reply().status / 100 == 2) {
+        traffic_.on_good_reply(now - attempt.sent_at, attempt.wait_seconds);
+      }
     }
     attempt.answered = true;
     attempt.answered_at = now;
@@ -300,57 +331,84 @@ size_t Call::on_body(http::Transfer& transfer, Bytes bytes) noexcept {
 }
 
 void Call::on_end(http::Transfer& transfer, const http::TransportError* error) noexcept {
-  using Kind = http::TransportError::Kind;
   guarded([&] {
     Attempt& attempt = attempt_of(transfer);
     std::optional<Failure> failure;
     if (error != nullptr) {
-      failure = {Next::kRetry, ErrorKind::kUnavailable, error->message};
-      if (error->kind == Kind::kFinal) failure->next = Next::kGiveUp;
-      // An endpoint that never worked is more likely mistyped than down for a moment.
-      if (error->kind == Kind::kUnreachable && !traffic_.has_answered() && failures_ >= 2) {
-        failure->next = Next::kGiveUp;
-      }
+      failure = explain(transfer, *error);
     } else if (attempt.accepted) {
       failure = on_reply_end(transfer.request());
+    } else if (auto next = with_context(service_->url(key_), [&] {
+                 return http::redirected(transfer.request(), transfer.reply());
+               })) {
+      const int redirects = attempt.redirects + 1;
+      if (redirects > kMaxRedirects)
+        fail_with(ErrorKind::kUnavailable, "redirects without end; check the URL");
+      Grant grant = attempt.grant;
+      drop(attempt);
+      start_attempt(attempt, std::move(*next), std::move(grant));
+      attempt.redirects = redirects;
+      return;
     } else {
       failure = service_->passing_failure(transfer.request(), transfer.reply());
       if (!failure)
         failure = service_->diagnose(transfer.request(), attempt.grant, transfer.reply());
     }
     if (state_ == State::kFinished) return;
-    if (failure) return on_failure(attempt, *failure);
+    if (failure) return on_failure(attempt, std::move(*failure));
     if (hedge_.transfer) traffic_.on_needless_hedge();
     drain_and_finish();
   });
 }
 
-void Call::on_failure(Attempt& attempt, const Failure& failure) {
+Failure Call::explain(const http::Transfer& transfer, const http::TransportError& error) const {
+  using Kind = http::TransportError::Kind;
+  const bool looks_absent = error.kind == Kind::kNoSuchHost ||
+                            (error.kind == Kind::kUnreachable && !service_->may_be_restarting());
+  const bool is_mistake = looks_absent && attempts_ >= kAttemptsAtAbsentServer &&
+                          !has_ever_answered(http::split_url(transfer.request().url).host);
+  return {error.kind == Kind::kFinal || is_mistake ? Next::kGiveUp : Next::kRetry,
+          ErrorKind::kUnavailable, error.message};
+}
+
+void Call::on_failure(Attempt& attempt, Failure failure) {
+  failure.message = http::without_secrets(failure.message, attempt.transfer->request());
   if (failure.next == Next::kGiveUp) fail_with(failure.kind, failure.message);
-  if (failure.next == Next::kSlowDown) traffic_.on_throttled(attempt.sent_at, monotonic_seconds());
+  // The end of a quota says nothing of how many requests the store bears at once.
+  if (failure.next == Next::kSlowDown && !failure.waits_for_quota) {
+    traffic_.on_throttled(attempt.sent_at, monotonic_seconds());
+  }
   may_have_repeated_ = true;
-  last_failure_ = failure.message;
   drop(attempt);
   if (!first_.transfer) std::swap(first_, hedge_);
   if (!first_.transfer) back_off(failure);
 }
 
 void Call::back_off(const Failure& failure) {
-  // Throttling passes, so only the deadline limits those retries.
-  const int count = failure.next == Next::kSlowDown ? ++throttles_ : ++failures_;
-  if ((failure.next == Next::kRetry && count >= kMaxFailures) ||
-      (failure.next == Next::kRetryBriefly && count >= kMaxBriefFailures)) {
-    fail_with(failure.kind,
-              fmt::format("{}; gave up after {} attempts", failure.message, attempts_));
-  }
-  if (failure.min_wait_seconds >= timeout_seconds_) {
+  last_failure_ = failure;
+  const std::optional<double> wait = patience_.after(failure);
+  if (!wait && patience_.has_run_out()) time_out();
+  if (!wait && failure.min_wait_seconds > 0) {
     fail_with(failure.kind, fmt::format("{} and asks for a pause of {}; try again then",
                                         failure.message, format_seconds(failure.min_wait_seconds)));
   }
+  if (!wait) fail_with(failure.kind, failure.message);
   release_slot();
   state_ = State::kBackingOff;
-  resume_at_ = monotonic_seconds() + failure.min_wait_seconds + back_off_seconds(count);
+  const double now = monotonic_seconds();
+  resume_at_ = now + *wait;
   if (io_.counters != nullptr) ++io_.counters->retries;
+
+  const std::string url = service_->url(key_);
+  log_at(LogLevel::kInfo, "{}: retrying in {} after attempt {}{}: {}", url, format_seconds(*wait),
+         attempts_, request_id_.empty() ? "" : ", request id " + request_id_, failure.message);
+  if (failure.waits_for_quota && traffic_.take_warning(now)) {
+    log_at(LogLevel::kWarning, "{}: waiting {} for the rate limit to reset: {}", url,
+           format_seconds(failure.min_wait_seconds), failure.message);
+  } else if (patience_.is_worth_a_warning() && traffic_.take_warning(now)) {
+    log_at(LogLevel::kWarning, "{}: retrying for up to {}: {}", url,
+           format_seconds(patience_.timeout_seconds()), failure.message);
+  }
 }
 
 }  // namespace headrace::remote

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "store/http/event_loop.h"
+#include "store/remote/patience.h"
 #include "store/remote/service.h"
 #include "store/store.h"
 
@@ -52,9 +53,10 @@ class Call : public http::EventLoop::Job,
   void pause();
   const Wake& wake() const { return wake_; }
   /// Says that something has been gained for good, so earlier failures no longer count.
-  void forgive_failures() { failures_ = 0; }
+  void forgive_failures() { patience_.on_gain(); }
   /// Whether an earlier attempt may have taken effect although it seemed to fail.
   bool may_have_repeated() const { return may_have_repeated_; }
+  /// Throws an Error that names the object, the time taken and the store's id of the last request.
   [[noreturn]] void fail_with(ErrorKind kind, std::string_view message) const;
 
   Service& service() const { return *service_; }
@@ -67,6 +69,7 @@ class Call : public http::EventLoop::Job,
     Grant grant;
     double sent_at = 0;
     double answered_at = 0;
+    int redirects = 0;
     bool answered = false;
     bool accepted = false;
     uint64_t bytes_seen = 0;  ///< Sent and received, as of the last tick.
@@ -81,10 +84,12 @@ class Call : public http::EventLoop::Job,
   };
 
   enum class State {
-    kQueued,   ///< For a slot.
+    kQueued,  ///< For a slot.
+    kWaitingForConnection,
     kBlocked,  ///< On something that the service is fetching.
     kRunning,
     kBackingOff,
+    kYielded,   ///< It is paused, and has given up its connection to another call.
     kDraining,  ///< The reply has ended, but the subclass is paused.
     kFinished,
   };
@@ -93,7 +98,7 @@ class Call : public http::EventLoop::Job,
   void tick() noexcept override;
   void on_head(http::Transfer& transfer) noexcept override;
   size_t on_body(http::Transfer& transfer, Bytes bytes) noexcept override;
-  void on_body_error(std::exception_ptr error) noexcept override { finish(std::move(error)); }
+  void on_exception(std::exception_ptr error) noexcept override { finish(std::move(error)); }
   void on_end(http::Transfer& transfer, const http::TransportError* error) noexcept override;
 
   template <typename Body>
@@ -104,12 +109,15 @@ class Call : public http::EventLoop::Job,
   void resume();
   void drain_and_finish();
   bool is_paused() const;
+  void send_first();
   bool send(Attempt& attempt);
+  void start_attempt(Attempt& attempt, http::Request request, Grant grant);
+  void wait_in_pause();
   void drop(Attempt& attempt);
   void watch(Attempt& attempt, double now);
-  void check_deadline(double now);
   [[noreturn]] void time_out() const;
-  void on_failure(Attempt& attempt, const Failure& failure);
+  Failure explain(const http::Transfer& transfer, const http::TransportError& error) const;
+  void on_failure(Attempt& attempt, Failure failure);
   void back_off(const Failure& failure);
   Attempt& attempt_of(const http::Transfer& transfer);
 
@@ -117,7 +125,8 @@ class Call : public http::EventLoop::Job,
   Traffic& traffic_;
   const std::string key_;
   const IoContext io_;
-  const double timeout_seconds_;
+  const double started_at_;
+  Patience patience_;
   http::EventLoop* loop_ = nullptr;
 
   State state_ = State::kQueued;
@@ -129,13 +138,10 @@ class Call : public http::EventLoop::Job,
   Attempt hedge_;
   double queued_at_ = 0;
   double resume_at_ = 0;
-  int failures_ = 0;
-  int throttles_ = 0;
   int attempts_ = 0;
   bool may_have_repeated_ = false;
-  std::string last_failure_;
-  uint64_t bytes_since_progress_ = 0;
-  double seconds_since_progress_ = 0;
+  std::optional<Failure> last_failure_;
+  std::string request_id_;
 };
 
 }  // namespace headrace::remote

@@ -20,8 +20,9 @@ Failure failure_from_status(const http::Request& request, const http::Reply& rep
     failure.message = fmt::format("{}: {}", cause, failure.message);
   };
   const int status = reply.status;
-  if (status == 401 || status == 403) {
-    explain(ErrorKind::kPermissionDenied, "access denied");
+  if (status == 401 || status == 403 || status == 407 || status == 451) {
+    explain(ErrorKind::kPermissionDenied,
+            status == 407 ? "the proxy wants a user and password" : "access denied");
   } else if (status == 404 || status == 410) {
     explain(ErrorKind::kNotFound, "not found");
   } else if (status == 412) {

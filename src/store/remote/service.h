@@ -18,7 +18,7 @@ namespace headrace::remote {
 struct Failure {
   enum class Next {
     kGiveUp,
-    kRetry,
+    kRetry,         ///< Until the timeout has passed without progress.
     kRetryBriefly,  ///< Probably final, but cheap to confirm; or retry with new settings.
     kSlowDown,      ///< Retry, with fewer requests in flight.
   };
@@ -27,6 +27,8 @@ struct Failure {
   ErrorKind kind = ErrorKind::kUnavailable;
   std::string message;  ///< The cause and the remedy, without the object's URL.
   double min_wait_seconds = 0;
+  /// Whether that wait is for a quota that resets at a known time. It may outlast the timeout.
+  bool waits_for_quota = false;
 };
 
 /// What the status and Retry-After mean on any server. `detail` is the server's own explanation.
@@ -56,6 +58,11 @@ class Service : public std::enable_shared_from_this<Service> {
   /// Makes a request ready to send, anew for each attempt. False means that something, such as a
   /// token, is still on its way; the request will be offered again.
   virtual bool authorize(http::Request& request, Grant& grant) = 0;
+  /// Whether what `authorize` waits for fails by a deadline of its own, which replaces the call's.
+  virtual bool authorize_has_deadline() const { return false; }
+  /// Whether a server that has never answered is given time to come up. One of the many in a table
+  /// of URLs is more likely gone.
+  virtual bool may_be_restarting() const { return true; }
   /// Explains a reply that is not a success.
   virtual Failure diagnose(const http::Request& request, const Grant& grant,
                            const http::Reply& reply) = 0;

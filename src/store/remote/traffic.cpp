@@ -8,6 +8,8 @@ namespace {
 
 constexpr double kLimitKeptOnThrottle = 0.7;
 constexpr double kLimitGainPerSuccess = 0.1;
+/// After this long without a refusal the limit doubles with each round, as the bad spell is over.
+constexpr double kCalmSeconds = 5;
 
 constexpr double kHedgesPerSuccess = 0.05;
 constexpr double kNeedlessHedgePenalty = 2;
@@ -18,6 +20,8 @@ constexpr double kFirstHedgeSeconds = 0.5;
 constexpr int kFewOverdue = 8;
 constexpr double kOverdueWindowSeconds = 0.02;
 constexpr double kNearSeconds = 0.001;
+constexpr double kFarSeconds = 0.015;
+constexpr double kSecondsBetweenWarnings = 300;
 
 }  // namespace
 
@@ -54,7 +58,7 @@ void Traffic::admit_waiting(std::unique_lock<std::mutex>& lock) {
 void Traffic::on_success(double now) {
   progressed_at_ = now;
   const std::lock_guard lock(mutex_);
-  limit_ += kLimitGainPerSuccess;
+  limit_ += now - lowered_at_ > kCalmSeconds ? 1 : kLimitGainPerSuccess;
   hedge_budget_ = std::min(hedge_budget_ + kHedgesPerSuccess, kHedgeBurst);
 }
 
@@ -86,7 +90,6 @@ void Traffic::on_progress(Wait wait, double seconds, double sent_at, double now)
   const std::lock_guard lock(mutex_);
   if (!answered_) first_byte_.mean = seconds;
   answered_ = true;
-  if (wait == Wait::kFirstByte && now - sent_at < kNearSeconds) near_ = true;
   estimate(wait).add(seconds);
   newest_answered_sent_at_ = std::max(newest_answered_sent_at_, sent_at);
   last_activity_ = now;
@@ -119,9 +122,20 @@ void Traffic::on_needless_hedge() {
   hedge_budget_ = std::max(hedge_budget_ - kNeedlessHedgePenalty, 0.0);
 }
 
-bool Traffic::has_answered() const {
+bool Traffic::take_warning(double now) {
   const std::lock_guard lock(mutex_);
-  return answered_;
+  if (now - warned_at_ < kSecondsBetweenWarnings) return false;
+  warned_at_ = now;
+  return true;
+}
+
+void Traffic::on_good_reply(double seconds, double ready_seconds) {
+  const std::lock_guard lock(mutex_);
+  answered_at_once_ = answered_at_once_ || seconds < kNearSeconds;
+  latest_were_slow_ <<= 1;
+  latest_were_slow_[0] = std::min(seconds, ready_seconds) > kFarSeconds;
+  const size_t latest = std::min(++good_replies_, latest_were_slow_.size());
+  near_ = answered_at_once_ && 4 * latest_were_slow_.count() <= latest;
 }
 
 }  // namespace headrace::remote

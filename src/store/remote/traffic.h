@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <bitset>
 #include <deque>
 #include <functional>
 #include <limits>
@@ -24,6 +25,8 @@ class Traffic {
   double progressed_at() const { return progressed_at_; }
   /// The store asked to slow down, in reply to an attempt sent at `sent_at`.
   void on_throttled(double sent_at, double now);
+  /// Whether to warn of retries now; true once in five minutes.
+  bool take_warning(double now);
 
   /// The waits that are compared with those of other requests.
   enum class Wait { kFirstByte, kNextMegabyte };
@@ -35,8 +38,10 @@ class Traffic {
   /// The first attempt won after all, which makes further hedges dearer.
   void on_needless_hedge();
 
-  bool has_answered() const;
-  /// Whether any reply has begun within a millisecond.
+  /// A successful reply began after `seconds`, of which this process was ready for `ready_seconds`.
+  void on_good_reply(double seconds, double ready_seconds);
+  /// Whether some have begun within a millisecond, and few of the latest took long. A cache in
+  /// front of a far store meets only the first.
   bool is_near() const { return near_; }
 
  private:
@@ -72,6 +77,10 @@ class Traffic {
   Estimate next_megabyte_;
   RecentCount overdue_;
   bool answered_ = false;
+  bool answered_at_once_ = false;
+  std::bitset<32> latest_were_slow_;
+  size_t good_replies_ = 0;
+  double warned_at_ = -std::numeric_limits<double>::infinity();
   double newest_answered_sent_at_ = 0;
   double last_activity_ = 0;
   double hedge_budget_ = kHedgeBurst / 2;

@@ -50,6 +50,8 @@ class WebStore final : public remote::RemoteStore {
     return true;
   }
 
+  bool may_be_restarting() const override { return false; }
+
   remote::Failure diagnose(const http::Request& request, const remote::Grant& /*grant*/,
                            const http::Reply& reply) override {
     // The body is left out: it is a page for a browser, and may repeat a signed query.
