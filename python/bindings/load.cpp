@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <bit>
+#include <set>
 
 #include "base/buffer.h"
 #include "base/error.h"
@@ -17,29 +18,50 @@ namespace headrace::python {
 namespace {
 
 using namespace nb::literals;
-using TargetTuple = std::tuple<std::string, Shape, Shape, std::optional<uintptr_t>, Shape>;
+using TargetTuple = std::tuple<std::string, Shape, Shape, std::optional<uintptr_t>, Shape, bool>;
 using GroupTuple = std::tuple<std::string, int, int, double>;
 
 class PythonTileSink final : public TileSink {
  public:
-  explicit PythonTileSink(nb::handle sink) : sink_(sink) {}
+  explicit PythonTileSink(nb::handle sink)
+      : sink_(sink), gathers_(!sink.is_none() && nb::cast<bool>(sink.attr("gathers"))) {}
 
-  std::byte* acquire(uint64_t size) override {
-    const nb::gil_scoped_acquire gil;
-    return std::bit_cast<std::byte*>(nb::cast<uintptr_t>(sink_.attr("acquire")(size)));
+  std::shared_ptr<std::byte> allocate(uint64_t size) override {
+    const GilAcquire gil;
+    // Python hears of a buffer that was let go only here, since a deleter must not fail.
+    for (const uintptr_t unused : std::exchange(unused_, {})) sink_.attr("free")(unused);
+    const auto address = nb::cast<uintptr_t>(sink_.attr("allocate")(size));
+    buffers_.insert(address);
+    return {std::bit_cast<std::byte*>(address), [this](std::byte* data) {
+              buffers_.erase(unused_.emplace_back(std::bit_cast<uintptr_t>(data)));
+            }};
   }
 
   void commit(std::span<const Tile> tiles) override {
-    const nb::gil_scoped_acquire gil;
-    nb::list items;
+    const GilAcquire gil;
+    nb::list runs;
+    nb::list boxes;
     for (const Tile& tile : tiles) {
-      items.append(nb::make_tuple(tile.target, tile.box.origin, tile.box.shape, tile.offset));
+      const auto address = std::bit_cast<uintptr_t>(tile.data);
+      const uintptr_t buffer = *std::prev(buffers_.upper_bound(address));
+      if (tile.flat) {
+        runs.append(nb::make_tuple(tile.target, buffer, address - buffer, tile.box.origin[0],
+                                   tile.box.shape[0]));
+      } else {
+        boxes.append(
+            nb::make_tuple(tile.target, buffer, address - buffer, tile.box.origin, tile.box.shape));
+      }
     }
-    sink_.attr("commit")(items);
+    sink_.attr("commit")(runs, boxes);
   }
+
+  bool gathers() const override { return gathers_; }
 
  private:
   nb::handle sink_;
+  const bool gathers_;
+  std::set<uintptr_t> buffers_;
+  std::vector<uintptr_t> unused_;
 };
 
 class PythonCluster final : public Cluster {
@@ -105,9 +127,13 @@ nb::typed<nb::dict, nb::str, int> load_into_addresses(const Checkpoint& checkpoi
                                                       nb::handle cluster, nb::handle tiles) {
   std::vector<TensorTarget> targets;
   targets.reserve(tuples.size());
-  for (const auto& [name, origin, shape, address, strides] : tuples) {
-    targets.push_back(
-        {name, {origin, shape}, std::bit_cast<std::byte*>(address.value_or(0)), strides, !address});
+  for (const auto& [name, origin, shape, address, strides, flat] : tuples) {
+    targets.push_back({name,
+                       {origin, shape},
+                       std::bit_cast<std::byte*>(address.value_or(0)),
+                       strides,
+                       !address,
+                       flat});
   }
   const Company company(host, cluster);
   PythonTileSink sink(tiles);
@@ -121,6 +147,7 @@ nb::typed<nb::dict, nb::str, int> load_into_addresses(const Checkpoint& checkpoi
   counts["bytes_read"] = stats.bytes_read;
   counts["num_reads"] = stats.num_reads;
   counts["bytes_exchanged"] = stats.bytes_exchanged;
+  counts["peak_bytes_in_flight"] = stats.peak_bytes_in_flight;
   counts["retries"] = stats.retries;
   return counts;
 }

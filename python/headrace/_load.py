@@ -32,6 +32,7 @@ class LoadStats:
     num_reads: int = 0
     bytes_exchanged: int = 0
     retries: int = 0
+    peak_bytes_in_flight: int = 0
     missing_keys: list[str] = dataclasses.field(default_factory=list)
     unexpected_keys: list[str] = dataclasses.field(default_factory=list)
 
@@ -83,20 +84,28 @@ class Target(NamedTuple):
     shape: Sequence[int]
     address: int | None  # None sends it to the TileSink.
     strides: Sequence[int] = ()  # In elements; empty means row-major.
+    flat: bool = False  # Whether, in the TileSink, it takes runs as well as boxes.
 
 
-# A target's position, a row-major box of the stored tensor, and its offset in a buffer.
-Tile = tuple[int, list[int], list[int], int]
+# A tile starts with its target's position, the address of its buffer and its offset there. A run
+# goes on with the first of the target's own row-major elements and their number; a box, with its
+# origin and shape in the stored tensor.
+RunTile = tuple[int, int, int, int, int]
+BoxTile = tuple[int, int, int, list[int], list[int]]
 
 
 class TileSink(Protocol):
-    """Lends buffers for the targets that have no address. Called on a thread of the load."""
+    """Takes the bytes of the targets that have no address. Called on a thread of the load."""
 
-    def acquire(self, size: int) -> int:
-        """The address of `size` bytes."""
+    gathers: bool  # Whether it holds on to tiles until their target is whole.
 
-    def commit(self, tiles: list[Tile]) -> None:
-        """Gives back the buffer that has been on loan longest."""
+    def allocate(self, size: int) -> int:
+        """The address of a buffer of `size` bytes."""
+
+    def free(self, address: int) -> None: ...
+
+    def commit(self, runs: list[RunTile], boxes: list[BoxTile]) -> None:
+        """The tiles' memory is used again once this returns."""
 
 
 class Cluster(Protocol):

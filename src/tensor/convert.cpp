@@ -4,24 +4,31 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/parallel.h"
 #include "base/units.h"
 #include "tensor/formats/plain_values.h"
 #include "tensor/formats/row_major.h"
 #include "tensor/formats/structure.h"
 #include "tensor/open/file_names.h"
 #include "tensor/save.h"
+#include "tensor/verifier.h"
 
 namespace headrace {
 namespace {
 
 /// An upload holds up to two parts of 8 MiB, however little else is in flight.
 constexpr uint64_t kMinConvertBudget = 32 * kMiB;
+constexpr int kChecksumQueriesInFlight = 16;
 
 /// Gives the writer each piece of a tensor as it asks for it.
 class PieceLoader {
  public:
-  PieceLoader(const Checkpoint& source, uint64_t memory_budget, const IoContext& io)
-      : source_(source), options_{.memory_budget = memory_budget}, io_(io) {}
+  /// The pieces add up to `total_bytes`.
+  PieceLoader(const Checkpoint& source, uint64_t total_bytes, const LoadOptions& options,
+              const IoContext& io)
+      : source_(source), total_bytes_(total_bytes), options_(options), io_(io), verifier_(source) {
+    if (options.verify) expect_objects();
+  }
 
   void fill(std::span<const TensorTarget> pieces) {
     std::vector<TensorTarget> direct;
@@ -38,10 +45,28 @@ class PieceLoader {
         direct.push_back(piece);
       }
     }
-    if (!direct.empty()) load_tensors(source_, direct, options_, std::nullopt, io_);
+    if (!direct.empty()) load(direct);
+    for (const TensorTarget& piece : pieces) {
+      filled_bytes_ += byte_count(source_.index.tensors.at(piece.name).dtype, piece.box.shape);
+    }
+    if (filled_bytes_ < total_bytes_) return;
+    // Before the last piece is written, so that damaged bytes never get a new checksum.
+    verifier_.check_all(io_);
+    filled_bytes_ = 0;
   }
 
  private:
+  /// Safetensors has no CRC of its own, but the store may state one.
+  void expect_objects() {
+    if (source_.format != Format::kSafetensors) return;
+    parallel_for(source_.index.objects.size(), kChecksumQueriesInFlight,
+                 [&](size_t object) { verifier_.ask_store(static_cast<uint32_t>(object), io_); });
+  }
+
+  void load(std::span<const TensorTarget> targets) {
+    load_tensors(source_, targets, options_, std::nullopt, io_, {.verifier = &verifier_});
+  }
+
   /// A compressed chunk can only be read whole, so its tensor is kept for the pieces that follow.
   void fill_from_whole(const TensorInfo& tensor, const TensorTarget& piece) {
     const Box whole = Box::whole(tensor.shape);
@@ -49,7 +74,7 @@ class PieceLoader {
       kept_ = {};
       kept_ = Buffer(byte_count(tensor.dtype, tensor.shape));
       const TensorTarget target{piece.name, whole, kept_.data()};
-      load_tensors(source_, {&target, 1}, options_, std::nullopt, io_);
+      load({&target, 1});
       kept_tensor_ = &tensor;
     }
     const Shape strides = row_major_strides(tensor.shape);
@@ -59,8 +84,11 @@ class PieceLoader {
   }
 
   const Checkpoint& source_;
+  const uint64_t total_bytes_;
   const LoadOptions options_;
   const IoContext& io_;
+  Verifier verifier_;
+  uint64_t filled_bytes_ = 0;
   const TensorInfo* kept_tensor_ = nullptr;
   Buffer kept_;
 };
@@ -172,7 +200,8 @@ Conversion convert_checkpoint(Checkpoint source, const Location& destination, Fo
 
   locate_every_chunk(source, io);
   const uint64_t load_budget = options.memory_budget / 8;
-  PieceLoader loader(source, load_budget, io);
+  PieceLoader loader(source, conversion.tensor_bytes,
+                     {.memory_budget = load_budget, .verify = options.verify}, io);
   state.staging.fill = [&](std::span<const TensorTarget> pieces) { loader.fill(pieces); };
   save_checkpoint(named ? destination : Location{destination.store, destination.folder()}, format,
                   state,

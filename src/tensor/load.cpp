@@ -1,58 +1,28 @@
 #include "tensor/load.h"
 
-#include <bit>
-#include <thread>
-
 #include "base/random.h"
-#include "base/version.h"
 #include "store/distance.h"
+#include "tensor/load/introduction.h"
+#include "tensor/load/read_plan.h"
+#include "tensor/load/reads.h"
 #include "tensor/load/relay.h"
 
 namespace headrace {
 namespace loading {
 namespace {
 
-/// What the ranks compare, and tell each other, before they plan.
-struct Introduction {
-  uint64_t build;
-  uint64_t files;
-  uint64_t options;
-  uint64_t stages;
-  uint64_t locates;
-  uint64_t has_ranges;
-};
-
-/// Copies of local files on several hosts have different versions, so those may be left out.
-uint64_t hash_files(const Checkpoint& checkpoint, bool with_versions) {
-  uint64_t hash = 0;
-  for (const ObjectInfo& object : checkpoint.index.objects) {
-    hash = mix(mix(hash, object.size), with_versions ? hash_text(object.version) : 0);
-  }
-  for (const auto& [name, tensor] : checkpoint.index.tensors) {
-    hash = mix(mix(hash, hash_text(name)), static_cast<uint64_t>(tensor.dtype));
-    for (const int64_t size : tensor.shape) hash = mix(hash, size);
-    for (const StoredChunk& chunk : tensor.chunks) {
-      hash = mix(hash, address_of(chunk.object, chunk.offset));
-    }
-  }
-  return hash;
-}
-
-uint64_t hash_options(const LoadOptions& options) {
-  return mix(
-      mix(std::bit_cast<uint64_t>(options.over_read_limit.value_or(0)),
-          options.read_size.value_or(0)),
-      mix(mix(options.requests_in_flight.value_or(0), options.verify), options.memory_budget));
-}
-
-/// One rank's part in a load.
+/// One rank's part in a load. load/block_pool.h says why its threads cannot deadlock.
 class Loader {
  public:
   Loader(const Checkpoint& checkpoint, const LoadOptions& options, const LoadServices& services,
          const IoContext& io)
-      : checkpoint_(checkpoint), options_(options), services_(services), job_(io) {}
+      : checkpoint_(checkpoint),
+        options_(options),
+        services_(services),
+        job_(io),
+        destinations_(services.tiles, job_) {}
 
-  /// Returns the bytes needed and exchanged.
+  /// Returns all but the counts of requests.
   LoadStats run(std::span<const TensorTarget> targets, const std::optional<HostGroup>& group) {
     try {
       connect(group);
@@ -61,6 +31,7 @@ class Loader {
       read();
       load_compressed_pieces(checkpoint_, targets, compressed_, services_.tiles,
                              options_.memory_budget, job_.io());
+      checks_->finish();
       if (host_) host_->finish();
       if (cluster_) cluster_->finish();
     } catch (...) {
@@ -72,178 +43,120 @@ class Loader {
       std::rethrow_exception(error);
     }
     stop();
-    uint64_t needed = destinations_->bytes();
-    for (const Piece& piece : compressed_) needed += byte_count(piece.dtype, piece.box.shape);
-    return {.bytes_needed = needed,
-            .bytes_exchanged =
-                (ring_ ? ring_->bytes_received() : 0) + (relay_ ? relay_->bytes_received() : 0)};
+    stats_.peak_bytes_in_flight = reads_->peak_bytes();
+    return stats_;
   }
 
  private:
   void connect(const std::optional<HostGroup>& group) {
     if (services_.cluster != nullptr) {
-      everyone_ = &cluster_.emplace(*services_.cluster);
+      cluster_.emplace(*services_.cluster);
       if (std::ssize(cluster_->hosts()[cluster_->host()]) != (group ? group->size : 1)) {
         fail(ErrorKind::kUsage, "the host group must hold the cluster's ranks on this host");
       }
+      // Each host may hold other bytes under the same name, so local files stay on their host.
+      if (checkpoint_.location.store->capabilities().remote) peers_ = &*cluster_;
     }
     if (!group || group->size == 1) return;
-    host_.emplace(*group, std::min(options_.memory_budget, kMaxRingBytes) + kMiB, job_);
-    host_ranks_ = group->size;
-    if (!cluster_) everyone_ = &*host_;
+    host_.emplace(*group, std::min(options_.memory_budget, kMaxPoolBytes), job_);
+    if (peers_ == nullptr) peers_ = &*host_;
+  }
+
+  bool spans_hosts() const { return cluster_ && peers_ == &*cluster_; }
+  std::string_view rank_word() const { return spans_hosts() ? "rank" : "local rank"; }
+
+  LoadShape shape_of(bool ranges) const {
+    LoadShape shape{
+        {.remote = checkpoint_.location.store->capabilities().remote, .ranges = ranges}};
+    // Without ranges every read starts with its object, so reads cannot be divided.
+    if (!ranges) return shape;
+    if (host_) shape.host_ranks = host_->size();
+    if (!spans_hosts()) return shape;
+    shape.hosts = static_cast<int>(cluster_->hosts().size());
+    for (const std::vector<int>& ranks : cluster_->hosts()) {
+      shape.host_ranks = std::max(shape.host_ranks, static_cast<int>(ranks.size()));
+    }
+    return shape;
   }
 
   void prepare(std::span<const TensorTarget> targets) {
+    if (services_.tiles == nullptr && std::ranges::any_of(targets, &TensorTarget::staged)) {
+      fail(ErrorKind::kUsage, "a staged target needs a TileSink");
+    }
     std::vector<Piece> pieces = cut_into_pieces(checkpoint_, targets);
+    for (const Piece& each : pieces) stats_.bytes_needed += byte_count(each.dtype, each.box.shape);
     const auto is_compressed = [](const Piece& piece) { return piece.chunk.compressed; };
     std::ranges::copy_if(pieces, std::back_inserter(compressed_), is_compressed);
     std::erase_if(pieces, is_compressed);
-    const StoreCapabilities store = checkpoint_.location.store->capabilities();
-    Introduction all{
-        hash_text(version()),
-        everyone_ != nullptr ? hash_files(checkpoint_, store.remote || !cluster_) : 0,
-        hash_options(options_),
-        std::ranges::any_of(targets, &TensorTarget::staged),
+
+    Needs needs{
         std::ranges::any_of(pieces, [](const Piece& each) { return each.chunk.archive_size != 0; }),
-        store.ranges};
-    if (all.stages != 0 && services_.tiles == nullptr) {
-      fail(ErrorKind::kUsage, "a staged target needs a TileSink");
-    }
-    if (everyone_ != nullptr) all = introduce(all);
+        !checkpoint_.location.store->capabilities().ranges};
+    if (peers_ != nullptr) needs = introduce(*peers_, rank_word(), checkpoint_, options_, needs);
+    policy_.emplace(options_, shape_of(needs.lacks_ranges == 0));
+    if (needs.locates != 0) locate_pieces(checkpoint_, pieces, peers_, job_.io());
+    if (needs.lacks_ranges != 0) peers_ = nullptr;
 
-    LoadShape shape{{.remote = store.remote, .ranges = all.has_ranges != 0}};
-    shape.staging = all.stages != 0;
-    // Without ranges a read is a whole object, which no bounded memory could pass on.
-    if (shape.store.ranges) shape.host_ranks = host_ranks_;
-    if (shape.store.ranges && cluster_) {
-      shape.hosts = static_cast<int>(cluster_->hosts().size());
-      for (const std::vector<int>& ranks : cluster_->hosts()) {
-        shape.host_ranks = std::max(shape.host_ranks, static_cast<int>(ranks.size()));
-      }
-    }
-    policy_.emplace(options_, shape);
-
-    if (all.locates != 0) locate_pieces(checkpoint_, pieces, everyone_, job_.io());
-    destinations_.emplace(targets, pieces, *policy_, job_);
-  }
-
-  Introduction introduce(Introduction mine) {
-    const std::vector<std::string> messages = everyone_->all_gather(encode_one(mine));
-    for (size_t rank = 0; rank < messages.size(); ++rank) {
-      const auto theirs = decode_one<Introduction>(messages[rank]);
-      expect_same(mine.build == theirs.build, rank, ErrorKind::kUsage,
-                  "run different versions of Headrace");
-      expect_same(mine.files == theirs.files, rank, ErrorKind::kChanged,
-                  "see different files; give all the same URL, and load once it is complete");
-      expect_same(mine.options == theirs.options, rank, ErrorKind::kUsage,
-                  "were given different load options; give all the same");
-      mine.stages |= theirs.stages;
-      mine.locates |= theirs.locates;
-      mine.has_ranges &= theirs.has_ranges;
-    }
-    return mine;
-  }
-
-  void expect_same(bool same, size_t rank, ErrorKind kind, std::string_view problem) const {
-    if (same) return;
-    throw PeerError(kind, fmt::format("{}: {}ranks {} and {} {}", checkpoint_.location.url(),
-                                      cluster_ ? "" : "local ", everyone_->rank(), rank, problem));
-  }
-
-  void gather_wants() {
-    const bool shares = host_ && policy_->shape.host_ranks > 1;
-    const std::string_view mine = encode<Footprint>(destinations_->footprints());
-    const auto messages = shares ? host_->all_gather(mine) : std::vector{std::string(mine)};
-    std::vector<Want> wants;
-    for (int64_t rank = 0; rank < std::ssize(messages); ++rank) {
-      for (const Footprint& each : decode<Footprint>(messages[rank])) wants.push_back({each, rank});
-    }
-    wants_ = RangeIndex(std::move(wants));
-    bytes_assigned_.resize(messages.size());
-    if (shares) ring_.emplace(*host_, wants_, *destinations_, *policy_, job_);
+    for (const Piece& piece : pieces) destinations_.add(piece, targets[piece.target]);
+    Verifier* verifier = options_.verify ? services_.verifier : nullptr;
+    if (options_.verify && verifier == nullptr) verifier = &verifier_.emplace(checkpoint_);
+    checks_.emplace(checkpoint_, verifier, peers_, job_).expect_records(pieces, destinations_);
   }
 
   void plan() {
-    gather_wants();
-    WantSource wants = [&](const std::function<void(const Want&)>& visit) {
-      std::ranges::for_each(wants_.items(), visit);
-    };
-    if (policy_->shape.hosts > 1) {
-      wants = relay_.emplace(*cluster_, wants, checkpoint_, *policy_, job_).wants();
-    }
-    plan_spans(wants, *policy_, [&](const Span& span) {
-      spans_.push_back(span);
-      total_bytes_ += span.footprint.bytes();
-    });
-    if (!ring_ && !relay_) return;
+    HostLink* const host = host_ && peers_ != nullptr ? &*host_ : nullptr;
+    ClusterLink* const cluster = policy_->shape.hosts > 1 ? &*cluster_ : nullptr;
+    plan_.emplace(destinations_.footprints(), host, cluster, *policy_);
+    if (verifier_) checks_->watch_objects(plan_->spans());
+    checks_->add_watched_objects(plan_->spans());
 
-    const uint64_t hash = hash_text(encode<Span>(spans_));
-    const std::vector<std::string> hashes = everyone_->all_gather(encode_one(hash));
-    for (size_t rank = 0; rank < hashes.size(); ++rank) {
-      expect_same(hashes[rank] == encode_one(hash), rank, ErrorKind::kUsage,
-                  "planned different reads; install the same build of Headrace for all");
+    const Budget budget(*policy_, {.near = is_near(*checkpoint_.location.store),
+                                   .stages = !destinations_.staging().empty(),
+                                   .relays = plan_->cluster_wants() != nullptr,
+                                   .reads = plan_->read_count(),
+                                   .shared = plan_->shared_part()});
+    destinations_.start(budget.staging);
+    if (budget.shared.slabs > 0) {
+      shared_.emplace(host, plan_->host_wants(), destinations_, budget.shared, job_);
     }
-    if (!relay_) return;
-    for_each_planned_read([&](Range read, int64_t owner) {
-      if (relay_->is_relayed(read)) relay_->add(read, owner);
-    });
-  }
-
-  void for_each_planned_read(const std::function<void(Range, int64_t owner)>& visit) const {
-    for (const Span& span : spans_) {
-      for_each_read(span, policy_->read_size(span, total_bytes_),
-                    [&](Range read) { visit(read, span.owner); });
+    if (const ClusterWants* wants = plan_->cluster_wants()) {
+      relay_.emplace(*cluster_, *wants, Routes{destinations_, &*shared_}, budget, job_);
     }
-  }
-
-  /// The rank of this host that makes a read: its owner, else the one with the least to read among
-  /// those who want some of it. Unset if nobody here does.
-  std::optional<int64_t> choose_reader(Range read, int64_t owner) {
-    std::optional<int64_t> reader;
-    wants_.for_each_overlapping(read, [&](const Want& want) {
-      if (reader == owner || want.footprint.bytes_in(read) == 0) return;
-      if (!reader || want.owner == owner ||
-          bytes_assigned_[want.owner] < bytes_assigned_[*reader]) {
-        reader = want.owner;
-      }
-    });
-    if (reader && reader != owner) bytes_assigned_[*reader] += read.size();
-    return reader;
+    const bool gathers = services_.tiles != nullptr && services_.tiles->gathers();
+    reads_.emplace(checkpoint_, *checks_, budget.requests,
+                   gathers ? options_.memory_budget : UINT64_MAX, job_);
+    // After this, every rank is ready for the blocks of the others.
+    if (peers_ == nullptr) return;
+    compare_plans(*peers_, rank_word(), checkpoint_, hash_text(encode<Span>(plan_->spans())));
   }
 
   void read() {
-    HostRing* const ring = ring_ ? &*ring_ : nullptr;
-    if (policy_->shape.staging && services_.tiles != nullptr) {
-      stager_ = std::jthread([this] { stage(); });
+    if (relay_) {
+      job_.spawn([this] {
+        read_own_part();
+        relay_->close();
+      });
+      relay_->run();
+    } else {
+      read_own_part();
     }
-    for_each_planned_read([&](Range read, int64_t owner) {
-      if (relay_ && relay_->is_relayed(read)) return relay_->deliver(read, *destinations_, ring);
-      const auto reader = choose_reader(read, relay_ ? relay_->local_rank(owner) : owner);
-      if (reader != (ring_ ? host_->rank() : 0)) return;
-      const bool near = is_near(*checkpoint_.location.store);
-      if (ring_) ring_->use_little_memory(near);
-      job_.start_read(checkpoint_, read,
-                      std::make_unique<Delivery>(read, *destinations_, ring, job_),
-                      near ? policy_->near_requests_in_flight : policy_->requests_in_flight);
-    });
-    job_.drain();
-    job_.wait([&] { return destinations_->complete(); });
+    destinations_.finish();
   }
 
-  void stage() {
-    try {
-      destinations_->stage(*services_.tiles, [&] {
-        if (ring_) ring_->resume();
-      });
-    } catch (...) {
-      job_.fail(std::current_exception());
-    }
+  void read_own_part() {
+    const Routes routes{destinations_, shared_ ? &*shared_ : nullptr, relay_ ? &*relay_ : nullptr};
+    stats_.bytes_exchanged = plan_->for_each_own_read([&](Range read) {
+      checks_->notice(read);
+      reads_->start(read, routes);
+    });
+    reads_->drain();
+    job_.throw_if_failed();
   }
 
   /// After this no other thread touches the loader or the targets.
   void stop() {
-    job_.drain();
-    if (stager_.joinable()) stager_.join();
+    job_.end();
+    if (reads_) reads_->drain();
     if (host_) host_->close();
   }
 
@@ -251,23 +164,21 @@ class Loader {
   const LoadOptions& options_;
   const LoadServices& services_;
   Job job_;
+  LoadStats stats_;
 
   std::optional<HostLink> host_;
   std::optional<ClusterLink> cluster_;
-  Peers* everyone_ = nullptr;  ///< The widest of the two.
-  int host_ranks_ = 1;
+  Peers* peers_ = nullptr;  ///< The ranks that read for each other.
 
   std::optional<ReadPolicy> policy_;
-  std::optional<Destinations> destinations_;
+  Destinations destinations_;
   std::vector<Piece> compressed_;
-  RangeIndex<Want> wants_;  ///< Of this host; an owner is a rank of it.
-  std::vector<Span> spans_;
-  uint64_t total_bytes_ = 0;
-  std::vector<uint64_t> bytes_assigned_;  ///< Of shared reads, to each rank of this host.
-
-  std::optional<HostRing> ring_;
+  std::optional<Verifier> verifier_;
+  std::optional<Checks> checks_;
+  std::optional<ReadPlan> plan_;
+  std::optional<SharedBlocks> shared_;
   std::optional<Relay> relay_;
-  std::jthread stager_;
+  std::optional<Reads> reads_;
 };
 
 }  // namespace

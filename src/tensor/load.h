@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -9,6 +10,8 @@
 #include "tensor/target.h"
 
 namespace headrace {
+
+class Verifier;
 
 /// The processes of one host that load together and share their reads.
 struct HostGroup {
@@ -21,21 +24,26 @@ struct HostGroup {
 
 /// A part of a staged target, row-major and in the stored dtype.
 struct Tile {
-  size_t target = 0;    ///< Position among the targets.
-  Box box;              ///< Within the stored tensor.
-  uint64_t offset = 0;  ///< In its buffer; a multiple of 64.
+  size_t target = 0;  ///< Position among the targets.
+  /// Within the stored tensor; or, if `flat`, a run of the target's own row-major elements.
+  Box box;
+  bool flat = false;
+  const std::byte* data = nullptr;  ///< Aligned for its dtype, in memory of the sink's.
 };
 
-/// Lends buffers for targets that cannot take stored bytes as they are, such as those on a GPU or
-/// of another dtype. The buffers on loan fit the memory budget. Calls come one at a time.
+/// Takes the bytes of targets that cannot hold them as they are stored, such as those on a GPU or
+/// of another dtype. Calls come one at a time, and tiles in any order.
 class TileSink {
  public:
   virtual ~TileSink() = default;
 
-  /// `size` is the same throughout a load, except for compressed chunks, which arrive whole.
-  virtual std::byte* acquire(uint64_t size) = 0;
-  /// Gives back the buffer that has been on loan longest, filled with `tiles`.
+  /// Memory for tiles, aligned to 16. All of it fits the memory budget, but for chunks that can
+  /// only arrive whole: those that are compressed, or whose elements share bytes.
+  virtual std::shared_ptr<std::byte> allocate(uint64_t size) = 0;
+  /// The tiles' memory is used again once this returns.
   virtual void commit(std::span<const Tile> tiles) = 0;
+  /// Whether it holds on to tiles until their target is whole, so that few may be under way.
+  virtual bool gathers() const { return false; }
 };
 
 /// The ranks of a job on all its hosts, and the two collectives through which hosts share reads.
@@ -58,6 +66,8 @@ class Cluster {
 struct LoadServices {
   TileSink* tiles = nullptr;   ///< Needed for staged targets.
   Cluster* cluster = nullptr;  ///< Makes each byte leave the store once for all hosts.
+  /// Carries CRCs from one load of a checkpoint to the next. Its owner asks for those of objects.
+  Verifier* verifier = nullptr;
 };
 
 struct LoadOptions {
@@ -80,6 +90,7 @@ struct LoadStats {
   uint64_t num_reads = 0;        ///< Requests to the store, by this rank.
   uint64_t bytes_exchanged = 0;  ///< Received from other ranks.
   uint64_t retries = 0;
+  uint64_t peak_bytes_in_flight = 0;  ///< The most that this rank's open requests had asked for.
 };
 
 /// Fills every target. With a `group` the call is collective, and each byte leaves the store once

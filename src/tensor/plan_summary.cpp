@@ -91,8 +91,8 @@ void count_needs(const Layout& layout, HostPlan& host) {
 }
 
 /// Adds the reads of `ranks` ranks that plan together.
-void count_reads(const Layout& layout, int first_rank, int ranks, const LoadOptions& options,
-                 HostPlan& host) {
+void add_reads(const Layout& layout, int first_rank, int ranks, const LoadOptions& options,
+               HostPlan& host) {
   std::vector<std::vector<Want>> by_pattern;
   by_pattern.reserve(layout.patterns.size());
   for (const Pattern& each : layout.patterns)
@@ -119,18 +119,16 @@ void count_reads(const Layout& layout, int first_rank, int ranks, const LoadOpti
 
   // The size of a request depends on the total, so runs are tallied first and cut afterwards.
   const ReadPolicy policy(options, {.host_ranks = ranks});
-  std::map<std::pair<uint64_t, bool>, uint64_t> runs_by_size_and_sharing;
+  std::map<uint64_t, uint64_t> runs_by_size;
   uint64_t total = 0;
   plan_spans(wants, policy, [&](const Span& span) {
-    runs_by_size_and_sharing[{span.footprint.run, span.owner == kShared}] += span.footprint.runs();
+    runs_by_size[span.footprint.run] += span.footprint.runs();
     total += span.footprint.bytes();
     host.bytes_exchanged += span.exchanged;
   });
   host.bytes_read += total;
-  for (const auto& [kind, count] : runs_by_size_and_sharing) {
-    const auto [size, shared] = kind;
-    host.num_reads +=
-        count * ceil_div(size, policy.read_size({{0, size}, shared ? kShared : 0}, total));
+  for (const auto& [size, count] : runs_by_size) {
+    host.num_reads += count * count_reads(size, policy.read_size(total));
   }
 }
 
@@ -151,7 +149,7 @@ PlanSummary summarize_plan(const TensorIndex& index, const ShardingSpec& spec,
     count_needs(layout, host);
     const int together = topology.share ? host.ranks : 1;
     for (int rank = first; rank < first + host.ranks; rank += together) {
-      count_reads(layout, rank, together, options, host);
+      add_reads(layout, rank, together, options, host);
     }
     summary.bytes_read += host.bytes_read;
     summary.num_reads += host.num_reads;

@@ -1,6 +1,5 @@
 #include "tensor/planner.h"
 
-#include <bit>
 #include <map>
 
 #include "base/error.h"
@@ -16,11 +15,18 @@ constexpr uint64_t kLocalRequestCost = 16 * kKiB;
 /// A smaller piece is cheaper to get from the rank that reads its neighbour than from the store.
 constexpr uint64_t kSmallPiece = 128 * kKiB;
 constexpr int kLocalRequestsInFlight = 16;
-constexpr int kFarRequestsInFlight = 128;
+/// For a host. At about 90 MB/s each, after 30 ms, they fill 100 Gbit/s with some to spare.
+constexpr int kFarRequestsInFlight = 224;
+/// So that one rank can still fill its share of the link when the others have little to read.
+constexpr int kFewestFarRequestsOfRank = 32;
+/// Large reads are cut at multiples of this, and so between elements.
+constexpr uint64_t kCutAlignment = 64;
 constexpr uint64_t kMinDefaultRead = kMiB;
 constexpr uint64_t kMaxDefaultRead = 16 * kMiB;
 /// Interleaved wants with no common pattern are listed run by run up to this many runs.
 constexpr uint64_t kMaxListedRuns = 1 << 20;
+
+uint64_t cut_unit(uint64_t read_size) { return read_size >= 64 * kKiB ? kCutAlignment : 1; }
 
 /// Widens `a` to cover `b`, which starts no earlier, and says whether it took in nothing else.
 bool absorb(Footprint& a, const Footprint& b) {
@@ -120,49 +126,19 @@ ReadPolicy::ReadPolicy(const LoadOptions& options, const LoadShape& shape)
   check_options(options);
   const int near_for_host = shape.store.remote ? near_server_requests() : kLocalRequestsInFlight;
   const int near = std::max(near_for_host / shape.host_ranks, 2);
-  const int far = std::clamp(256 / shape.host_ranks, 32, kFarRequestsInFlight);
+  const int far = std::max(kFarRequestsInFlight / shape.host_ranks, kFewestFarRequestsOfRank);
   near_requests_in_flight = options.requests_in_flight.value_or(near);
   requests_in_flight = options.requests_in_flight.value_or(shape.store.remote ? far : near);
   max_read = shape.store.ranges ? options.read_size.value_or(kMaxDefaultRead) : kMaxObjectBytes;
-
-  // A quarter of the budget is left to the transport and the plan.
-  const int pools = (shape.host_ranks > 1) + (shape.hosts > 1) + shape.staging;
-  const uint64_t pool = options.memory_budget / 4 * 3 / std::max(pools, 1);
-  if (shape.host_ranks > 1) {
-    // What a rank maps of the others' memory counts as its own, so it gets the other half.
-    const uint64_t part = std::min(pool / 2, kMaxRingBytes);
-    block_bytes = std::min(std::bit_floor(part / 32), kMiB);
-    ring_bytes = part / block_bytes * block_bytes;
-    kept_bytes = ring_bytes / (shape.host_ranks - 1);
-    max_read = std::min(max_read, ring_bytes);
-  }
-  if (shape.staging) {
-    staging_bytes = pool;
-    max_read = std::min(max_read, staging_bytes / (shape.store.ranges ? 16 : 2));
-  }
-  if (shape.hosts > 1) {
-    // Reads for two rounds are under way, each with its send buffer, beside one receive buffer.
-    round_bytes = pool / 5;
-    max_read = std::min(max_read, round_bytes);
-  }
 }
 
-uint64_t ReadPolicy::read_size(const Span& span, uint64_t total) const {
-  uint64_t size = max_read;
-  if (!options.read_size && shape.store.ranges) {
-    // One request for each connection, so that a small load waits for the store's latency once.
-    // The margin is for the remainders of spans.
-    const uint64_t connections = std::min<uint64_t>(
-        uint64_t{1} * requests_in_flight * shape.host_ranks, kFarRequestsInFlight);
-    size = std::min(size, std::max(total / (connections * shape.hosts) / 7 * 8, kMinDefaultRead));
-  }
-  if (span.owner != kShared) return size;
-  if (shape.host_ranks > 1) size = std::min(size, ring_bytes / block_bytes / 16 * block_bytes);
-  if (shape.hosts > 1) {
-    const uint64_t copies = ceil_div(span.wanted, span.footprint.bytes());
-    size = std::min(size, ceil_div(round_bytes, std::max<uint64_t>(copies, 4)));
-  }
-  return size;
+uint64_t ReadPolicy::read_size(uint64_t total) const {
+  if (options.read_size || !shape.store.ranges) return max_read;
+  // Equally many requests for each connection, so that none is left with a last one to do alone,
+  // and a small load waits for the store's latency once. The margin is for the ends of spans.
+  const uint64_t connections = uint64_t{1} * requests_in_flight * shape.host_ranks * shape.hosts;
+  const uint64_t each = std::max(total / connections / 7 * 8, kMinDefaultRead);
+  return each / ceil_div(each, max_read);
 }
 
 void unite_wants(const WantSource& wants, const ReadPolicy& policy,
@@ -221,10 +197,15 @@ void plan_spans(const WantSource& wants, const ReadPolicy& policy,
   if (open) emit(*open);
 }
 
+uint64_t count_reads(uint64_t size, uint64_t read_size) {
+  return ceil_div(size, read_size - read_size % cut_unit(read_size));
+}
+
 void for_each_read(const Span& span, uint64_t read_size, const std::function<void(Range)>& visit) {
   span.footprint.for_each_run(span.footprint.extent(), [&](Range run) {
-    for (uint64_t left = ceil_div(run.size(), read_size); left > 0; --left) {
-      const Address end = run.begin + ceil_div(run.size(), left);
+    for (uint64_t left = count_reads(run.size(), read_size); left > 0; --left) {
+      const uint64_t size = round_up(ceil_div(run.size(), left), cut_unit(read_size));
+      const Address end = std::min(run.begin + size, run.end);
       visit({run.begin, end});
       run.begin = end;
     }

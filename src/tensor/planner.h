@@ -12,9 +12,6 @@ namespace headrace {
 /// The `owner` of bytes that several ranks want.
 inline constexpr int64_t kShared = -1;
 
-/// A larger budget does not make the shared memory of a rank larger than this.
-inline constexpr uint64_t kMaxRingBytes = kGiB;
-
 /// Stored bytes and who wants them.
 struct Want {
   Footprint footprint;
@@ -34,18 +31,17 @@ struct Span {
 /// What all ranks of a load agree on before they plan.
 struct LoadShape {
   StoreCapabilities store;
-  int host_ranks = 1;    ///< The most ranks that share reads on one host.
-  int hosts = 1;         ///< Hosts that share reads with each other.
-  bool staging = false;  ///< Whether any rank has a staged target.
+  int host_ranks = 1;  ///< The most ranks that share reads on one host.
+  int hosts = 1;       ///< Hosts that share reads with each other.
 };
 
-/// `LoadOptions` with every default filled in and the memory budget divided.
+/// `LoadOptions` with every default filled in.
 struct ReadPolicy {
   /// Throws kUsage for an option that is out of range.
   ReadPolicy(const LoadOptions& options, const LoadShape& shape);
 
-  /// The largest request for a span, in a load that reads `total` bytes.
-  uint64_t read_size(const Span& span, uint64_t total) const;
+  /// The largest request in a load that reads `total` bytes.
+  uint64_t read_size(uint64_t total) const;
 
   LoadOptions options;
   LoadShape shape;
@@ -53,11 +49,6 @@ struct ReadPolicy {
   /// The same while the store is near. It may differ between ranks, so no plan depends on it.
   int near_requests_in_flight = 0;
   uint64_t max_read = 0;
-  uint64_t ring_bytes = 0;   ///< Each rank's part of its host's shared memory.
-  uint64_t kept_bytes = 0;   ///< How much of that part the other ranks keep mapped.
-  uint64_t block_bytes = 0;  ///< The unit in which that is handed over.
-  uint64_t staging_bytes = 0;
-  uint64_t round_bytes = 0;  ///< The most that a rank sends to other hosts at once, or receives.
 };
 
 /// Calls its argument with every want, in order of first byte. It may be run twice.
@@ -72,7 +63,10 @@ void unite_wants(const WantSource& wants, const ReadPolicy& policy,
 void plan_spans(const WantSource& wants, const ReadPolicy& policy,
                 const std::function<void(const Span&)>& emit);
 
-/// Cuts each run of `span` into equal requests of at most `read_size` bytes.
+/// How many requests of at most `read_size` bytes a run of `size` takes.
+uint64_t count_reads(uint64_t size, uint64_t read_size);
+
+/// Cuts each run of `span` into that many requests, of about equal size.
 void for_each_read(const Span& span, uint64_t read_size, const std::function<void(Range)>& visit);
 
 }  // namespace headrace

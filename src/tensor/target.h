@@ -14,6 +14,7 @@ struct TensorTarget {
   std::byte* data = nullptr;  ///< Where the box's first element goes, in the stored dtype.
   Shape strides;              ///< Of the destination, in elements; empty means row-major.
   bool staged = false;        ///< If so it goes to the `TileSink`, and has no `data` or `strides`.
+  bool flat = false;          ///< Whether, being staged, it takes flat tiles too.
 };
 
 }  // namespace headrace

@@ -6,29 +6,40 @@
 #include <mutex>
 #include <thread>
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/random.h"
-#include "store/store_threads.h"
 #include "tensor/load.h"
+#include "tensor/load/inbox.h"
 
 namespace headrace::test {
 
 /// Serves strings in pieces of uneven size, and records the requests.
-class MemoryStore final : public Store {
+class MemoryStore final : public Store, public std::enable_shared_from_this<MemoryStore> {
  public:
   std::map<std::string, std::string> objects;
+  std::map<std::string, Checksum> checksums;
   StoreCapabilities traits;
   std::vector<ReadRequest> requests;
   /// Called before each read is served; may throw or wait.
   std::function<void(const IoContext&)> before_read = [](const IoContext&) {};
+  /// Called after each piece but the last; may wait.
+  std::function<void(const ReadRequest&, Random&)> between_pieces = [](const ReadRequest&,
+                                                                       Random&) {};
 
   StoreCapabilities capabilities() const override { return traits; }
   std::string url(std::string_view key) const override { return "memory://" + std::string(key); }
 
+  std::optional<Checksum> checksum(const ObjectInfo& object, const IoContext&) override {
+    const auto found = checksums.find(object.key);
+    return found == checksums.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  /// Each read has a thread, so a paused one holds up no other.
   void read(ReadRequest request, ReadSink& sink, const IoContext& io) override {
     const std::lock_guard lock(mutex_);
     requests.push_back(request);
-    run_on_file_thread([this, request, &sink, io] {
+    std::thread([store = shared_from_this(), this, request, &sink, io] {
       std::exception_ptr error;
       try {
         serve(request, sink, io);
@@ -36,7 +47,7 @@ class MemoryStore final : public Store {
         error = std::current_exception();
       }
       sink.finish(error);
-    });
+    }).detach();
   }
 
   uint64_t bytes_requested() const {
@@ -59,11 +70,13 @@ class MemoryStore final : public Store {
     before_read(io);
     const Bytes object = bytes_of(objects.at(request.key));
     Bytes rest = object.subspan(request.offset, clipped_length(request, object.size()));
-    ++io.counters->requests;
-    io.counters->bytes_read += rest.size();
+    if (io.counters != nullptr) {
+      ++io.counters->requests;
+      io.counters->bytes_read += rest.size();
+    }
     sink.begin({request.key, object.size()}, rest.size());
     for (Random random(request.offset); !rest.empty();) {
-      Bytes piece = rest.first(1 + random.below(rest.size()));
+      Bytes piece = rest.first(wait_for_room(sink, 1 + random.below(rest.size()), io.stop));
       if (const MutableBytes direct = sink.next_destination(); !direct.empty() && random.below(2)) {
         piece = piece.first(std::min(piece.size(), direct.size()));
         piece = {static_cast<std::byte*>(std::memcpy(direct.data(), piece.data(), piece.size())),
@@ -71,6 +84,16 @@ class MemoryStore final : public Store {
       }
       sink.write(piece);
       rest = rest.subspan(piece.size());
+      if (!rest.empty()) between_pieces(request, random);
+    }
+  }
+
+  static size_t wait_for_room(ReadSink& sink, size_t wanted, const std::stop_token& stop) {
+    while (true) {
+      const auto woken = std::make_shared<loading::Inbox<bool>>();
+      if (const size_t room = sink.room(wanted, [woken] { woken->push(true); })) return room;
+      woken->take(1, stop);
+      throw_if_stopped(stop);
     }
   }
 
@@ -144,11 +167,15 @@ class Rank final : public TileSink {
  public:
   explicit Rank(const FakeCheckpoint& checkpoint) : checkpoint_(checkpoint) {}
 
-  void want(const std::string& name, const Box& box, bool staged = false) {
+  void want(const std::string& name, const Box& box, bool staged = false, bool flat = false) {
     const DType dtype = checkpoint_.index.tensors.at(name).dtype;
     std::string& bytes = memory.emplace_back(byte_count(dtype, box.shape), '?');
-    targets.push_back(
-        {name, box, staged ? nullptr : reinterpret_cast<std::byte*>(bytes.data()), {}, staged});
+    targets.push_back({name,
+                       box,
+                       staged ? nullptr : reinterpret_cast<std::byte*>(bytes.data()),
+                       {},
+                       staged,
+                       flat});
   }
 
   bool holds_its_slices() const {
@@ -158,35 +185,43 @@ class Rank final : public TileSink {
     return true;
   }
 
-  std::byte* acquire(uint64_t size) override {
-    loans_.emplace_back(size);
-    most_on_loan = std::max(most_on_loan, loans_.size() * size);
-    return loans_.back().data();
+  std::shared_ptr<std::byte> allocate(uint64_t size) override {
+    bytes_lent += size;
+    const auto buffer = std::make_shared<Buffer>(size);
+    return {buffer, buffer->data()};
   }
 
   void commit(std::span<const Tile> tiles) override {
+    before_commit();
     for (const Tile& tile : tiles) {
       const TensorTarget& target = targets[tile.target];
       const int64_t size = bits_of(checkpoint_.index.tensors.at(target.name).dtype) / 8;
+      char* const to = memory[tile.target].data();
+      if (tile.flat) {
+        if (!target.flat) std::abort();
+        std::memcpy(to + tile.box.origin[0] * size, tile.data, tile.box.shape[0] * size);
+        continue;
+      }
       const Shape strides = row_major_strides(target.box.shape);
-      const std::byte* from = loans_.front().data() + tile.offset;
+      const std::byte* from = tile.data;
       for_each_element(tile.box, [&](const Shape& at) {
-        std::memcpy(&memory[tile.target][element_offset(at, target.box.origin, strides) * size],
+        std::memcpy(to + element_offset(at, target.box.origin, strides) * size,
                     std::exchange(from, from + size), size);
       });
     }
-    loans_.pop_front();
+    tiles_taken += tiles.size();
   }
 
+  std::function<void()> before_commit = [] {};
   std::vector<TensorTarget> targets;
   std::deque<std::string> memory;
-  uint64_t most_on_loan = 0;
+  uint64_t bytes_lent = 0;
+  std::atomic<size_t> tiles_taken = 0;
   LoadStats stats;
   std::optional<Error> error;
 
  private:
   const FakeCheckpoint& checkpoint_;
-  std::deque<std::vector<std::byte>> loans_;
 };
 
 /// A cluster whose ranks are threads.

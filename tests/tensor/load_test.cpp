@@ -5,6 +5,7 @@
 
 #include "base/parallel.h"
 #include "support/errors.h"
+#include "tensor/load/pace.h"
 #include "tensor/load_support.h"
 #include "tensor/plan_summary.h"
 
@@ -86,7 +87,8 @@ void want_random_boxes(const FakeCheckpoint& checkpoint, Rank& rank, Random& ran
   const uint64_t staged_in_four = random.below(5);
   for (const auto& [name, tensor] : checkpoint.index.tensors) {
     for (int count = random.below(3); count > 0; --count) {
-      rank.want(name, random_box(tensor.shape, random), random.below(4) < staged_in_four);
+      rank.want(name, random_box(tensor.shape, random), random.below(4) < staged_in_four,
+                random.below(2) == 0);
     }
   }
 }
@@ -103,7 +105,7 @@ TEST(Load, EqualsNaiveSlicingAndReadsEachByteOnce) {
   for (uint64_t seed = 0; seed < 200; ++seed) {
     SCOPED_TRACE(seed);
     Random random(seed);
-    // Some loads overflow the ring, the staging window and a round several times.
+    // Some loads overflow the pools and a round several times.
     const uint64_t elements = seed % 20 == 0 ? 400'000 : 2000;
     const FakeCheckpoint checkpoint = random_checkpoint(random, elements);
     std::deque<Rank> ranks;
@@ -118,6 +120,8 @@ TEST(Load, EqualsNaiveSlicingAndReadsEachByteOnce) {
       ASSERT_FALSE(rank.error) << rank.error->what();
       ASSERT_TRUE(rank.holds_its_slices());
     }
+    // Each host reads its own local files.
+    if (!checkpoint.store->traits.remote && ranks_per_host < std::ssize(ranks)) continue;
     ASSERT_FALSE(reads_a_byte_twice(checkpoint.store->requests));
   }
 }
@@ -192,14 +196,89 @@ TEST(Load, ReadsWhatThePlanSummarySays) {
 TEST(Load, RanksSplitSharedReadsEvenlyAndStageWithinTheBudget) {
   for (const int ranks_per_host : {1, 2, 4}) {
     ShardedModel model("replicated", 4, true);
-    load_together(model.checkpoint, model.ranks, {.memory_budget = kMiB}, ranks_per_host, true);
+    load_together(model.checkpoint, model.ranks, {.read_size = 16 * kKiB, .memory_budget = kMiB},
+                  ranks_per_host, true);
     for (const Rank& rank : model.ranks) {
       EXPECT_TRUE(rank.holds_its_slices());
       EXPECT_NEAR(rank.stats.bytes_read, model.size() / 4.0, model.size() / 50.0);
       EXPECT_EQ(rank.stats.bytes_read + rank.stats.bytes_exchanged, model.size());
-      EXPECT_LE(rank.most_on_loan, kMiB * 3 / 8);
+      EXPECT_LE(rank.bytes_lent, kMiB / 3);
     }
   }
+}
+
+/// Waits, now and then, for up to a millisecond.
+void dawdle(Random& random) {
+  if (random.below(4) == 0) sleep_for(random.uniform() / 1000, {});
+}
+
+TEST(Load, EndsUnderAnyScheduleWithTheSmallestBudget) {
+  for (uint64_t seed = 0; seed < 24; ++seed) {
+    SCOPED_TRACE(seed);
+    Random random(seed);
+    ShardedModel model(std::array{"replicated", "fsdp", "tp-inner"}[seed % 3], 4);
+    for (Rank& rank : model.ranks) {
+      for (TensorTarget& target : rank.targets) target.staged = target.flat = random.below(4) != 0;
+      if (random.below(2) == 0) continue;
+      rank.before_commit = [own = Random(random.below(1000))]() mutable { dawdle(own); };
+    }
+    model.checkpoint.store->between_pieces = [](const ReadRequest&, Random& own) { dawdle(own); };
+    const LoadOptions options{.read_size = 20'000 + random.below(200'000),
+                              .requests_in_flight = 1 + random.below(64),
+                              .memory_budget = kMiB};
+    const int ranks_per_host = 1 + random.below(4);
+    load_together(model.checkpoint, model.ranks, options, ranks_per_host, ranks_per_host < 4);
+    for (const Rank& rank : model.ranks) {
+      ASSERT_FALSE(rank.error) << rank.error->what();
+      ASSERT_TRUE(rank.holds_its_slices());
+    }
+    ASSERT_EQ(model.checkpoint.store->bytes_requested(), model.size());
+  }
+}
+
+TEST(Load, OneStuckRequestHoldsUpOnlyItself) {
+  for (const int ranks_per_host : {1, 2}) {
+    ShardedModel model("replicated", 2, true);
+    std::atomic<uint64_t> started = 0;
+    MemoryStore& store = *model.checkpoint.store;
+    const LoadOptions options{.read_size = 64 * kKiB, .memory_budget = kMiB};
+    const uint64_t reads =
+        summarize_plan(model.checkpoint.index, model.spec, {2, 2}, options).num_reads;
+    store.before_read = [&](const IoContext&) { ++started; };
+    // The first read keeps its block until all others, twice the budget, have had their turn.
+    store.between_pieces = [&](const ReadRequest& request, Random&) {
+      while (request.offset == 0 && started < reads) sleep_for(0.001, {});
+    };
+    load_together(model.checkpoint, model.ranks, options, ranks_per_host, ranks_per_host < 2);
+    for (const Rank& rank : model.ranks) EXPECT_TRUE(rank.holds_its_slices());
+  }
+}
+
+TEST(Load, AsksForMoreBytesThanTheBudgetAndSendsOneTileForEachBlock) {
+  FakeCheckpoint checkpoint;
+  checkpoint.add("w", DType::kC128, {1000, 500});
+  Rank rank(checkpoint);
+  rank.want("w", Box::whole({1000, 500}), true, true);
+  std::atomic<int> started = 0;
+  checkpoint.store->before_read = [&](const IoContext&) {
+    for (++started; started < 4;) sleep_for(0.001, {});
+  };
+  const LoadOptions options{.read_size = 2'000'000, .requests_in_flight = 4, .memory_budget = kMiB};
+  const LoadStats stats = load_tensors(checkpoint, rank.targets, options, {}, {}, {&rank});
+  EXPECT_TRUE(rank.holds_its_slices());
+  EXPECT_EQ(stats.peak_bytes_in_flight, 8'000'000);
+  EXPECT_LE(rank.bytes_lent, kMiB * 3 / 4);
+  EXPECT_LE(rank.tiles_taken, 8'000'000 / (64 * kKiB) + 4);
+}
+
+TEST(Pace, ShedsRequestsOnlyWhileTheLinkStarvesThem) {
+  loading::Pace pace(224);
+  for (int i = 0; i < 500; ++i) pace.observe(16 * kMiB, 16, 0.2);
+  EXPECT_EQ(pace.limit(), 224) << "a long way, not a slow link";
+  for (int i = 0; i < 500; ++i) pace.observe(16 * kMiB, 16.0 * kMiB * pace.limit() / 125e6, 0.03);
+  EXPECT_NEAR(pace.limit(), 62, 2);
+  for (int i = 0; i < 500; ++i) pace.observe(16 * kMiB, 0.2, 0.03);
+  EXPECT_EQ(pace.limit(), 224);
 }
 
 TEST(Load, AsksOnceForEachObjectOfAServerWithoutRanges) {
@@ -271,8 +350,8 @@ TEST(Load, AFailureAtAnyPointFailsEveryRankWithItsCause) {
       model.checkpoint.store->before_read = [&](const IoContext&) {
         if (reads++ == failing_read) fail(ErrorKind::kPermissionDenied, "refused");
       };
-      load_together(model.checkpoint, model.ranks, {.memory_budget = kMiB}, ranks_per_host,
-                    ranks_per_host < 4);
+      load_together(model.checkpoint, model.ranks, {.read_size = 32 * kKiB, .memory_budget = kMiB},
+                    ranks_per_host, ranks_per_host < 4);
       for (const Rank& rank : model.ranks) {
         ASSERT_TRUE(rank.error);
         EXPECT_EQ(rank.error->kind(), ErrorKind::kPermissionDenied);

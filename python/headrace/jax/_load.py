@@ -87,6 +87,7 @@ def _load_waves(
         counted = company.load(checkpoint, targets, options)
         for name in _COUNTS:
             setattr(totals, name, getattr(totals, name) + getattr(counted, name))
+        totals.peak_bytes_in_flight = max(totals.peak_bytes_in_flight, counted.peak_bytes_in_flight)
         filled = wave
     build(filled)
     return arrays

@@ -1,5 +1,7 @@
 """Sending bytes between hosts through a process group."""
 
+import datetime
+
 import numpy as np
 import torch
 import torch.distributed as dist
@@ -22,7 +24,7 @@ class GroupCluster:
         self.rank = group.rank()
         self.hosts = hosts
         self._group = group
-        self._timeout = timeout
+        self._timeout = datetime.timedelta(seconds=timeout)
         # The load's own thread has no current device.
         on_cpu = device_type(group) == "cpu"
         self._gpu = -1 if on_cpu else torch.cuda.current_device()
@@ -33,7 +35,8 @@ class GroupCluster:
         with torch.cuda.device(self._gpu):
             received = self._room_for(result)
             parts = list(received.chunk(len(self.hosts)))
-            dist.all_gather(parts, tensor_over(mine).to(self._device), self._group)
+            sent = tensor_over(mine).to(self._device)
+            self._wait(dist.all_gather(parts, sent, self._group, async_op=True))
             result.copy_(received)
 
     def all_to_all(
@@ -43,8 +46,16 @@ class GroupCluster:
         with torch.cuda.device(self._gpu):
             received = self._room_for(result)
             sent = tensor_over(send).to(self._device)
-            dist.all_to_all_single(received, sent, receive_sizes, send_sizes, self._group)
+            self._wait(
+                dist.all_to_all_single(
+                    received, sent, receive_sizes, send_sizes, self._group, async_op=True
+                )
+            )
             result.copy_(received)
+
+    def _wait(self, work: dist.Work) -> None:
+        """Only with a timeout does NCCL block this thread, and raise if a rank has died."""
+        work.wait(self._timeout)
 
     def _room_for(self, result: torch.Tensor) -> torch.Tensor:
         """Copying a tensor to itself costs nothing."""

@@ -1,6 +1,5 @@
 """Turns tensors into the targets of the core."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -9,9 +8,7 @@ import torch
 from headrace import _core
 from headrace._errors import UsageError
 from headrace._load import Company, LoadStats, Target
-from headrace.torch._staging import Ring, Staged, copy_tile, part_of
-
-_HUGE_PAGE = 2 << 20
+from headrace.torch._staging import Staged, Stager, copy_tile, part_of
 
 
 class Stored(NamedTuple):
@@ -40,18 +37,6 @@ def describe(checkpoint: _core.Checkpoint, name: str) -> Stored:
         )
     stored = Stored(name, dtype, info.shape, packing)
     return stored if packing == 1 else stored._replace(shape=stored.packed(info.shape))
-
-
-def allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    """As torch.empty, but on huge pages: first touching small ones costs more than the transfer."""
-    size = math.prod(shape) * dtype.itemsize
-    if device.type != "cpu" or size < _HUGE_PAGE:
-        return torch.empty(shape, dtype=dtype, device=device)
-    storage = torch.from_numpy(_core.allocate(size)).untyped_storage()
-    tensor = torch.empty(0, dtype=dtype, device=device)
-    # Torch documents the strides as optional and contiguous by default; its stubs demand them.
-    tensor.set_(storage, 0, shape)  # type: ignore[call-overload]
-    return tensor
 
 
 def _problem_with(tensor: torch.Tensor) -> str | None:
@@ -85,6 +70,7 @@ class Targets:
         self._in_place: list[torch.Tensor] = []
         self._staged: dict[int, Staged] = {}
         self._gpus: set[torch.device] = set()
+        self._gathers = False
 
     def add(self, stored: Stored, origin: Sequence[int], tensor: torch.Tensor) -> None:
         """`tensor` gets the box of its own shape at `origin`."""
@@ -103,7 +89,9 @@ class Targets:
             offsets = (a - b for a, b in zip(at, origin, strict=True))
             copy_tile(tile, part_of(tensor, offsets, tile.shape))
 
-        self.add_staged(stored, origin, tensor.shape, write, tensor.device)
+        is_flat = type(tensor) is torch.Tensor and tensor.is_contiguous()
+        staged = Staged(stored.dtype, stored.packing, write, tensor.view(-1) if is_flat else None)
+        self._stage(stored, origin, tensor.shape, staged, tensor.device)
 
     def add_staged(
         self,
@@ -113,11 +101,22 @@ class Targets:
         write: Callable[[torch.Tensor, Sequence[int]], None],
         device: torch.device,
     ) -> None:
-        """`write` gets the tiles of a box, and copies them to `device`."""
+        """`write` gets the tiles of a box, and may keep them until it can give `device` all."""
+        self._gathers = True
+        self._stage(stored, origin, shape, Staged(stored.dtype, stored.packing, write), device)
+
+    def _stage(
+        self,
+        stored: Stored,
+        origin: Sequence[int],
+        shape: Sequence[int],
+        staged: Staged,
+        device: torch.device,
+    ) -> None:
         if device.type == "cuda":
             self._gpus.add(device)
-        self._staged[len(self._targets)] = Staged(stored.dtype, stored.packing, write)
-        self._append(stored, origin, shape, None, ())
+        self._staged[len(self._targets)] = staged
+        self._append(stored, origin, shape, None, (), staged.flat is not None)
 
     def _append(
         self,
@@ -126,13 +125,14 @@ class Targets:
         shape: Sequence[int],
         address: int | None,
         strides: Sequence[int],
+        flat: bool = False,
     ) -> None:
         box = stored.unpacked(tuple(origin)), stored.unpacked(tuple(shape))
-        self._targets.append(Target(stored.name, *box, address, strides))
+        self._targets.append(Target(stored.name, *box, address, strides, flat))
 
     def load(self, company: Company, options: _core.LoadOptions) -> LoadStats:
         with company.preparing():
-            ring = Ring(self._staged, self._gpus) if self._staged else None
+            stager = Stager(self._staged, self._gpus, self._gathers) if self._staged else None
             # As any change in place does, so that a pending backward pass notices.
             torch.autograd.graph.increment_version(self._in_place)
-        return company.load(self.checkpoint, self._targets, options, ring)
+        return company.load(self.checkpoint, self._targets, options, stager)

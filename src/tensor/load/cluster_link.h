@@ -5,8 +5,8 @@
 
 namespace headrace::loading {
 
-/// Puts a roll call before each collective of a cluster. Wherever a rank fails, the next collective
-/// of the others is a roll call, so it can answer with its failure and nobody is left waiting.
+/// Makes each gathering of a cluster a roll call. Wherever a rank fails, the next collective of the
+/// others is a roll call, so it can answer with its failure and nobody is left waiting.
 class ClusterLink final : public Peers {
  public:
   explicit ClusterLink(Cluster& cluster);
@@ -16,11 +16,13 @@ class ClusterLink final : public Peers {
   void finish() override { all_gather({}); }
   void abort(const std::exception_ptr& error) noexcept override;
 
+  /// Must follow an `all_gather`, with nothing between them that can fail.
   void all_to_all(Bytes send, const std::vector<uint64_t>& send_sizes, MutableBytes receive,
                   const std::vector<uint64_t>& receive_sizes);
 
   int size() const { return static_cast<int>(host_of_.size()); }
-  int host() const { return host_of_[rank_]; }
+  int host_of(size_t rank) const { return host_of_[rank]; }
+  int host() const { return host_of(rank_); }
   /// The ranks of each host.
   const std::vector<std::vector<int>>& hosts() const { return hosts_; }
 

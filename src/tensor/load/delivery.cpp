@@ -2,45 +2,77 @@
 
 #include <cstring>
 
+#include "tensor/load/relay.h"
+
 namespace headrace::loading {
 
-Delivery::Delivery(Range read, Destinations& destinations, HostRing* ring, Job& job)
-    : destinations_(destinations), ring_(ring) {
-  job.wait([&] { return destinations.accepts(read); });
-  if (ring != nullptr) blocks_ = ring->reserve(read);
+uint64_t Delivery::room(Address address, const Wake* wake) {
+  if (stretch_ && address >= stretch_->end) flush();
+  if (!stretch_) plan_stretch(address);
+  if (!has_room_ && share_) {
+    shared_block_ = routes_.shared->pool().take(wake);
+    has_room_ = shared_block_ != nullptr;
+  } else if (!has_room_) {
+    has_room_ = routes_.destinations.staging().open(parcel_, wake);
+  }
+  return has_room_ ? stretch_->end - address : 0;
 }
 
-MutableBytes Delivery::destination(Address address) {
-  if (current_ == blocks_.size() || address < blocks_[current_].range.begin) {
-    return destinations_.run_at(address);
+void Delivery::plan_stretch(Address address) {
+  Range range{address, end_};
+  if (routes_.shared != nullptr) {
+    const Range block{address,
+                      std::min(address + routes_.shared->pool().shape().block_bytes, end_)};
+    Share share = routes_.shared->find_takers(block);
+    relayed_ = routes_.relay != nullptr && routes_.relay->wants(block);
+    if (relayed_) share.range = block;
+    if (share.range.begin == address) {
+      stretch_ = share.range;
+      share_ = std::move(share);
+      return;
+    }
+    range.end = share.range.begin;
   }
-  return {in_slot(address), blocks_[current_].range.end - address};
+  parcel_ = routes_.destinations.staging().plan(range);
+  stretch_ = parcel_.range;
+}
+
+MutableBytes Delivery::destination(Address address) const {
+  if (share_) return {shared_block_ + (address - stretch_->begin), stretch_->end - address};
+  const MutableBytes run = routes_.destinations.run_at(address);
+  return run.empty() ? parcel_.run_at(address) : run;
 }
 
 void Delivery::write(Address address, Bytes bytes) {
-  // First, since `bytes` may lie in a slot, which is reused once it has been published.
-  bytes_kept_ += destinations_.write(address, bytes);
-  const Address end = address + bytes.size();
-  while (current_ < blocks_.size() && blocks_[current_].range.begin < end) {
-    const Range block = blocks_[current_].range;
-    const Range part{std::max(address, block.begin), std::min(end, block.end)};
-    if (part.begin < part.end) {
-      const std::byte* from = bytes.data() + (part.begin - address);
-      std::byte* to = in_slot(part.begin);
-      if (to != from) std::memcpy(to, from, part.size());
-    }
-    if (end < block.end) break;
-    flush();
+  routes_.destinations.write(address, bytes);
+  if (!share_) {
+    parcel_.write(address, bytes);
+  } else if (std::byte* to = destination(address).data(); to != bytes.data()) {
+    std::memcpy(to, bytes.data(), bytes.size());
+  }
+  if (address + bytes.size() == stretch_->end) flush();
+}
+
+void Delivery::put(Address address, Bytes bytes) {
+  while (!bytes.empty()) {
+    const uint64_t size = std::min(room(address, nullptr), bytes.size());
+    write(address, bytes.first(size));
+    address += size;
+    bytes = bytes.subspan(size);
   }
 }
 
 void Delivery::flush() {
-  if (current_ < blocks_.size()) ring_->publish(std::exchange(slot_, nullptr), blocks_[current_++]);
-}
-
-std::byte* Delivery::in_slot(Address address) {
-  if (slot_ == nullptr) slot_ = ring_->take_slot();
-  return slot_ + (address - blocks_[current_].range.begin);
+  if (!stretch_) return;
+  if (share_) {
+    routes_.shared->publish(shared_block_, std::move(*share_), relayed_);
+    if (relayed_) routes_.relay->send(shared_block_, *stretch_);
+  } else {
+    routes_.destinations.staging().send(std::exchange(parcel_, {}));
+  }
+  share_.reset();
+  stretch_.reset();
+  has_room_ = false;
 }
 
 }  // namespace headrace::loading

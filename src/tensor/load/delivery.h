@@ -1,33 +1,48 @@
 #pragma once
 
-#include "tensor/load/host_ring.h"
+#include "tensor/load/shared_blocks.h"
 
 namespace headrace::loading {
 
-/// Takes the bytes of one read to everyone on this host who wants them: straight to this rank's
-/// destinations, and through the ring to the others. Bytes that nobody wants may be skipped.
-class Delivery final : public Receiver {
- public:
-  /// Waits until there is room for the whole read. A rank that is alone has no `ring`.
-  Delivery(Range read, Destinations& destinations, HostRing* ring, Job& job);
+class Relay;
 
-  MutableBytes destination(Address address) override;
-  void write(Address address, Bytes bytes) override;
-  /// Must follow the last write if bytes were skipped.
+/// Where a rank can send stored bytes.
+struct Routes {
+  Destinations& destinations;
+  SharedBlocks* shared = nullptr;  ///< Null for a rank that shares with nobody.
+  Relay* relay = nullptr;          ///< Null unless the bytes may have to go to other hosts.
+};
+
+/// Takes the bytes of one range, in rising order, to everyone who wants them. It goes through the
+/// range a stretch at a time, and holds one block for the stretch: a shared block if others want
+/// some of it, else a staging block if this rank stages some, else none.
+class Delivery {
+ public:
+  Delivery(Range range, const Routes& routes) : end_(range.end), routes_(routes) {}
+
+  /// How many bytes from `address` on `write` can take. Zero means that a read must pause until
+  /// `wake` is called; without a `wake` it waits instead.
+  uint64_t room(Address address, const Wake* wake);
+  /// Where the bytes from `address` on belong, if that is one run of memory.
+  MutableBytes destination(Address address) const;
+  void write(Address address, Bytes bytes);
+
+  /// Waits for room as it writes. Bytes that nobody wants may be skipped, if `flush` follows.
+  void put(Address address, Bytes bytes);
   void flush();
-  /// How much this rank's own destinations took.
-  uint64_t bytes_kept() const { return bytes_kept_; }
 
  private:
-  /// The place of `address` in the current block.
-  std::byte* in_slot(Address address);
+  void plan_stretch(Address address);
 
-  Destinations& destinations_;
-  HostRing* ring_;
-  std::vector<Block> blocks_;
-  size_t current_ = 0;
-  std::byte* slot_ = nullptr;
-  uint64_t bytes_kept_ = 0;
+  const Address end_;
+  const Routes routes_;
+
+  std::optional<Range> stretch_;
+  bool has_room_ = false;
+  std::optional<Share> share_;
+  bool relayed_ = false;
+  std::byte* shared_block_ = nullptr;
+  Parcel parcel_;
 };
 
 }  // namespace headrace::loading

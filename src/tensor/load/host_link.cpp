@@ -177,7 +177,7 @@ void HostLink::receive(int rank) {
 void HostLink::handle(int rank, Kind kind, std::string_view body) {
   switch (kind) {
     case Kind::kNote:
-      job_.wait([&] { return listener_ != nullptr; });
+      job_.throw_if_failed();
       return listener_(rank, body);
     case Kind::kGathered:
       return job_.update([&] { peers_[rank].gathered.emplace_back(body); });

@@ -25,6 +25,7 @@ class HostLink final : public Peers {
   void finish() override;
   void abort(const std::exception_ptr& error) noexcept override;
 
+  int size() const { return static_cast<int>(peers_.size()); }
   std::byte* memory(int rank) const { return peers_[rank].member.memory.get(); }
   /// Must come before an `all_gather` that precedes the first note. The listener must not block.
   void listen(Listener listener);
@@ -66,7 +67,7 @@ class HostLink final : public Peers {
   const double beat_seconds_;
   std::vector<Peer> peers_;
   std::mutex outbox_mutex_;
-  Listener listener_;  ///< Under the job's lock.
+  Listener listener_;  ///< Set under the job's lock, which is taken before each call.
   FileDescriptor wake_;
   std::jthread thread_;
 };

@@ -4,21 +4,12 @@
 #include <exception>
 #include <functional>
 #include <mutex>
+#include <thread>
+#include <vector>
 
-#include "tensor/checkpoint.h"
-#include "tensor/footprint.h"
+#include "store/store.h"
 
 namespace headrace::loading {
-
-/// Takes the bytes of one read, in rising order.
-class Receiver {
- public:
-  virtual ~Receiver() = default;
-
-  /// Where the bytes from `address` on belong, if that is one run of memory.
-  virtual MutableBytes destination(Address address) = 0;
-  virtual void write(Address address, Bytes bytes) = 0;
-};
 
 /// What the threads of one load share: a lock, a way to wait, and the first failure, which cancels
 /// the reads and ends every wait.
@@ -26,10 +17,18 @@ class Job {
  public:
   explicit Job(const IoContext& io);
 
-  /// For the job's reads.
+  /// For the job's reads. Its `stop` is requested on a failure, and by `end`.
   const IoContext& io() const { return io_; }
   /// Returns the first failure, which may be an earlier one.
   std::exception_ptr fail(std::exception_ptr error) noexcept;
+  void throw_if_failed() {
+    wait([] { return true; });
+  }
+
+  /// Runs `body` on a thread of its own; what it throws fails the job.
+  void spawn(std::function<void()> body);
+  /// Stops those threads and waits for them.
+  void end();
 
   /// Runs `change` under the lock and wakes those who wait.
   template <typename Change>
@@ -48,22 +47,21 @@ class Job {
     return lock;
   }
 
-  /// Reads `range` of the checkpoint into `receiver`, once fewer than `limit` reads are in flight.
-  void start_read(const Checkpoint& checkpoint, Range range, std::unique_ptr<Receiver> receiver,
-                  int limit);
-  /// Waits for the reads in flight, after a failure too.
-  void drain();
+  /// As `wait`, but goes on waiting after a failure.
+  template <typename Ready>
+  void outwait(const Ready& ready) {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, ready);
+  }
 
  private:
-  class Sink;
-
   std::mutex mutex_;
   std::condition_variable changed_;
   std::exception_ptr error_;
-  int reads_in_flight_ = 0;
   std::stop_source stop_;
   const IoContext io_;
   const std::stop_callback<std::function<void()>> forward_stop_;
+  std::vector<std::jthread> threads_;
 };
 
 }  // namespace headrace::loading

@@ -60,4 +60,15 @@ T decode_one(std::string_view message) {
   return item;
 }
 
+/// The items of all ranks, in order of rank. Collective.
+template <typename T>
+std::vector<T> gather_all(Peers& peers, std::span<const T> mine) {
+  std::vector<T> all;
+  for (const std::string& message : peers.all_gather(encode(mine))) {
+    const std::vector<T> theirs = decode<T>(message);
+    all.insert(all.end(), theirs.begin(), theirs.end());
+  }
+  return all;
+}
+
 }  // namespace headrace::loading

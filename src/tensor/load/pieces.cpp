@@ -27,23 +27,67 @@ void check_target(const TensorTarget& target, const Shape& shape) {
   }
 }
 
+/// Finds the chunks of a tensor that may overlap a box, without a look at each.
+class ChunkFinder {
+ public:
+  explicit ChunkFinder(const TensorInfo& tensor) : tensor_(&tensor) {
+    if (tensor.chunks.size() < 2) return;
+    const Shape& first = tensor.chunks.front().box.shape;
+    const auto cut = std::ranges::mismatch(first, tensor.shape).in1;
+    if (cut == first.end()) return;
+    dimension_ = cut - first.begin();
+    std::vector<Slice> slices;
+    slices.reserve(tensor.chunks.size());
+    for (const StoredChunk& chunk : tensor.chunks) slices.push_back({range_of(chunk.box), &chunk});
+    slices_ = RangeIndex(std::move(slices));
+  }
+
+  template <typename Visit>
+  void for_each_near(const Box& box, const Visit& visit) const {
+    if (slices_.items().empty()) {
+      std::ranges::for_each(tensor_->chunks, visit);
+    } else {
+      slices_.for_each_overlapping(range_of(box), [&](const Slice& slice) { visit(*slice.chunk); });
+    }
+  }
+
+ private:
+  struct Slice {
+    Range range;
+    const StoredChunk* chunk;
+
+    Range extent() const { return range; }
+  };
+
+  Range range_of(const Box& box) const {
+    const auto begin = static_cast<uint64_t>(box.origin[dimension_]);
+    return {begin, begin + box.shape[dimension_]};
+  }
+
+  const TensorInfo* tensor_;
+  size_t dimension_ = 0;
+  RangeIndex<Slice> slices_;
+};
+using ChunkFinders = std::map<const TensorInfo*, ChunkFinder>;
+
 void cut_target(const TensorIndex& index, const TensorTarget& target, size_t position,
-                std::vector<Piece>& pieces) {
+                ChunkFinders& finders, std::vector<Piece>& pieces) {
   const auto found = index.tensors.find(target.name);
   if (found == index.tensors.end()) fail(ErrorKind::kNotFound, "not in the checkpoint");
   const TensorInfo& tensor = found->second;
   check_target(target, tensor.shape);
   int64_t missing = element_count(target.box.shape);
-  for (const StoredChunk& chunk : tensor.chunks) {
+  const ChunkFinder& finder = finders.try_emplace(&tensor, tensor).first->second;
+  finder.for_each_near(target.box, [&](const StoredChunk& chunk) {
     std::optional<Box> box = intersect(target.box, chunk.box);
-    if (!box) continue;
+    if (!box) return;
     if (chunk.object >= kMaxObjects || index.objects[chunk.object].size > kMaxObjectBytes) {
       fail(ErrorKind::kInvalidData, "past the limit of {} files of {} each",
            format_count(kMaxObjects), format_bytes(kMaxObjectBytes));
     }
     missing -= element_count(box->shape);
     pieces.push_back({position, tensor.dtype, chunk, std::move(*box)});
-  }
+  });
   if (missing != 0) {
     fail(ErrorKind::kInvalidData, "its stored chunks do not cover {}; did every rank save?",
          format_box(target.box));
@@ -74,24 +118,27 @@ void divide_archives(Archives& archives, Peers& peers) {
   }
 }
 
-/// Each location travels as its archive, its offset, the number of strides, and the strides.
+/// Each location travels as its archive, its offset, its record, the number of strides, and those.
 void exchange_locations(Archives& archives, Peers& peers) {
+  constexpr size_t kFixedWords = 7;
   std::vector<uint64_t> words;
   for (const auto& [address, archive] : archives) {
     if (!archive.mine) continue;
-    words.insert(words.end(), {address, archive.chunk.offset, archive.chunk.strides.size()});
-    words.insert(words.end(), archive.chunk.strides.begin(), archive.chunk.strides.end());
+    const StoredChunk& chunk = archive.chunk;
+    words.insert(words.end(), {address, chunk.offset, chunk.record.offset, chunk.record.size,
+                               chunk.record.crc, chunk.record.crc_follows, chunk.strides.size()});
+    words.insert(words.end(), chunk.strides.begin(), chunk.strides.end());
   }
-  for (const std::string& message : peers.all_gather(encode<uint64_t>(words))) {
-    words = decode<uint64_t>(message);
-    for (auto word = words.begin(); word != words.end(); word += 3 + word[2]) {
-      const auto found = archives.find(word[0]);
-      if (found == archives.end()) continue;
-      StoredChunk& chunk = found->second.chunk;
-      chunk.offset = word[1];
-      chunk.strides.assign(word + 3, word + 3 + word[2]);
-      chunk.archive_size = 0;
-    }
+  words = gather_all<uint64_t>(peers, words);
+  for (const uint64_t* word = words.data(); word != words.data() + words.size();
+       word += kFixedWords + word[6]) {
+    const auto found = archives.find(word[0]);
+    if (found == archives.end()) continue;
+    StoredChunk& chunk = found->second.chunk;
+    chunk.offset = word[1];
+    chunk.record = {word[2], word[3], static_cast<uint32_t>(word[4]), word[5] != 0};
+    chunk.strides.assign(word + kFixedWords, word + kFixedWords + word[6]);
+    chunk.archive_size = 0;
   }
 }
 
@@ -100,9 +147,10 @@ void exchange_locations(Archives& archives, Peers& peers) {
 std::vector<Piece> cut_into_pieces(const Checkpoint& checkpoint,
                                    std::span<const TensorTarget> targets) {
   std::vector<Piece> pieces;
+  ChunkFinders finders;
   for (size_t i = 0; i < targets.size(); ++i) {
     try {
-      cut_target(checkpoint.index, targets[i], i, pieces);
+      cut_target(checkpoint.index, targets[i], i, finders, pieces);
     } catch (const Error& error) {
       fail(error.kind(), "{}: tensor '{}': {}", checkpoint.location.url(),
            printable(targets[i].name), error.what());
@@ -136,6 +184,7 @@ void locate_pieces(const Checkpoint& checkpoint, std::span<Piece> pieces, Peers*
            checkpoint.location.url());
     }
     piece.chunk = {piece.chunk.box, located.object, located.offset, located.strides};
+    piece.chunk.record = located.record;
   }
 }
 
@@ -147,10 +196,10 @@ void load_compressed_pieces(const Checkpoint& checkpoint, std::span<const Tensor
   for (const Piece& piece : pieces) {
     const TensorTarget& target = targets[piece.target];
     if (target.staged) {
-      const TensorTarget whole{target.name, piece.box,
-                               tiles->acquire(byte_count(piece.dtype, piece.box.shape))};
+      const auto memory = tiles->allocate(byte_count(piece.dtype, piece.box.shape));
+      const TensorTarget whole{target.name, piece.box, memory.get()};
       load_compressed_chunks(checkpoint, {&whole, 1}, memory_budget, io);
-      const Tile tile{piece.target, piece.box};
+      const Tile tile{piece.target, piece.box, false, memory.get()};
       tiles->commit({&tile, 1});
     } else if (seen.insert(piece.target).second) {
       in_place.push_back(target);

@@ -141,7 +141,7 @@ TEST(Safetensors, RefusesToWriteWhatCannotBeReadBack) {
 
 TEST(ShardIndex, NeedsAMapFromTensorsToFiles) {
   EXPECT_EQ(parse_shard_index(R"({"metadata":{"n":[1]},"weight_map":{"w":"a"}})").at("w"), "a");
-  EXPECT_FAILS(parse_shard_index("{}"), kInvalidData, "weight_map is missing");
+  EXPECT_FAILS(parse_shard_index("{}"), kInvalidData, "no weight_map");
   EXPECT_FAILS(parse_shard_index(R"({"weight_map":{"w":1}})"), kInvalidData, "to a file name");
   EXPECT_FAILS(parse_shard_index(R"({"weight_map":{"w":"a","w":"b"}})"), kInvalidData, "twice");
 }
