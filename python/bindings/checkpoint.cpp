@@ -7,6 +7,8 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <memory>
+
 #include "base/error.h"
 #include "bindings.h"
 #include "tensor/formats/structure.h"
@@ -46,9 +48,9 @@ void bind_tensor_info(nb::module_& module) {
 /// A property that is built once, so that looking up each name in turn takes linear time.
 template <typename Build>
 auto cached(const char* slot, Build build) {
-  using Result = std::invoke_result_t<Build, const Checkpoint&>;
+  using Result = std::invoke_result_t<Build, nb::pointer_and_handle<Checkpoint>>;
   return [slot, build](nb::pointer_and_handle<Checkpoint> self) {
-    if (!nb::hasattr(self.h, slot)) nb::setattr(self.h, slot, build(*self.p));
+    if (!nb::hasattr(self.h, slot)) nb::setattr(self.h, slot, build(self));
     return nb::borrow<Result>(nb::getattr(self.h, slot));
   };
 }
@@ -56,23 +58,34 @@ auto cached(const char* slot, Build build) {
 /// What `find` gives for the flat names that it knows, in the order saved.
 template <typename Item, typename Find>
 auto in_saved_order(Find find) {
-  return [find](const Checkpoint& checkpoint) {
+  return [find](nb::pointer_and_handle<Checkpoint> self) {
     nb::typed<nb::dict, nb::str, Item> items;
-    for (const auto& [name, path] : paths_of(checkpoint.structure)) {
-      if (const nb::object item = find(checkpoint, name, path)) items[nb::cast(name)] = item;
+    for (const auto& [name, path] : paths_of(self.p->structure)) {
+      if (const nb::object item = find(self, name, path)) items[nb::cast(name)] = item;
     }
     return items;
   };
 }
 
-nb::object find_tensor(const Checkpoint& checkpoint, const std::string& name,
-                       const Path& /*path*/) {
-  const auto found = checkpoint.index.tensors.find(name);
-  if (found == checkpoint.index.tensors.end()) return {};
-  return nb::cast(found->second, nb::rv_policy::copy);
+/// The checkpoint's memory belongs to a capsule, which its TensorInfos share so as not to copy
+/// millions of chunks. If they held the checkpoint itself, which caches them, it would never be
+/// freed.
+nb::typed<nb::object, Checkpoint> to_python_checkpoint(std::unique_ptr<Checkpoint> checkpoint) {
+  const nb::capsule owner(checkpoint.get(),
+                          [](void* held) noexcept { delete static_cast<Checkpoint*>(held); });
+  nb::object object = nb::cast(checkpoint.release(), nb::rv_policy::reference_internal, owner);
+  nb::setattr(object, "_owner", owner);
+  return nb::typed<nb::object, Checkpoint>(std::move(object));
 }
 
-nb::object find_path(const Checkpoint& /*checkpoint*/, const std::string& /*name*/,
+nb::object find_tensor(nb::pointer_and_handle<Checkpoint> self, const std::string& name,
+                       const Path& /*path*/) {
+  const auto found = self.p->index.tensors.find(name);
+  if (found == self.p->index.tensors.end()) return {};
+  return nb::cast(&found->second, nb::rv_policy::reference_internal, nb::getattr(self.h, "_owner"));
+}
+
+nb::object find_path(nb::pointer_and_handle<Checkpoint> /*self*/, const std::string& /*name*/,
                      const Path& path) {
   return nb::tuple(nb::cast(path));
 }
@@ -117,13 +130,13 @@ void bind_checkpoint(nb::module_& module) {
       [](const std::string& url, const StorageOptions& storage_options, IoCounters* counters,
          const std::string& variant, const nb::bytes& lookups) {
         const std::string_view known(lookups.c_str(), lookups.size());
-        Checkpoint checkpoint;
+        auto checkpoint = std::make_unique<Checkpoint>();
         run_interruptibly([&](std::stop_token stop) {
           const Location location = open_location(url, storage_options);
           if (!known.empty()) location.store->import_lookups(known);
-          checkpoint = open_checkpoint(location, {std::move(stop), counters}, variant);
+          *checkpoint = open_checkpoint(location, {std::move(stop), counters}, variant);
         });
-        return checkpoint;
+        return to_python_checkpoint(std::move(checkpoint));
       },
       "url"_a, "storage_options"_a, "counters"_a.none() = nb::none(), "variant"_a = "",
       "lookups"_a = nb::bytes(""));

@@ -1,5 +1,6 @@
 """Which of a folder's files are opened, against transformers and torch."""
 
+import gc
 import json
 import shutil
 
@@ -98,7 +99,9 @@ def save_per_rank(folder):
         for name, whole in PIECES.items()
     }
     files = {name: 1 + i % 2 for i, name in enumerate(state)}
-    dcp.save(state, storage_writer=dcp.HuggingFaceStorageWriter(folder, files, save_distributed=True))
+    dcp.save(
+        state, storage_writer=dcp.HuggingFaceStorageWriter(folder, files, save_distributed=True)
+    )
     dist.barrier()
     target = {"rows": distribute_tensor(torch.zeros(5, 7), line, [Shard(1)])}
     hrt.load_into(target, folder, strict=False)
@@ -117,3 +120,10 @@ def test_the_safetensors_of_each_rank_load_whole(cli, on_all_ranks, tmp_path):
         file.unlink()
     with pytest.raises(hr.InvalidDataError, match="every rank"):
         hr.open(folder)
+
+
+def test_a_tensors_description_outlives_its_checkpoint(tmp_path):
+    safetensors.torch.save_file({"w": torch.ones(2, 3)}, tmp_path / "model.safetensors")
+    info = hr.open(tmp_path).tensors["w"]
+    gc.collect()
+    assert (info.shape, info.chunks) == ((2, 3), [((0, 0), (2, 3))])

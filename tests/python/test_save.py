@@ -190,7 +190,7 @@ def test_another_layout_is_never_replaced(tmp_path):
         ({"step": 1}, {}, "use format='pt'"),
         ([torch.ones(1)], {}, "got a list"),
         ({"w": torch.ones(1, dtype=torch.complex128)}, {}, "safetensors lacks"),
-        ({"w": torch.ones(1, device="meta")}, {}, "only dense tensors"),
+        ({"w": torch.ones(1, device="meta")}, {}, "no values to save"),
         ({}, {"format": "dcp"}, "give a Writer"),
         ({}, {"format": "pt", "metadata": {"a": "b"}}, "only safetensors has metadata"),
         ({}, {"metadata": {"step": 1}}, "strings"),
