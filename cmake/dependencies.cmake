@@ -5,7 +5,7 @@ find_package(PkgConfig REQUIRED)
 set(missing "")
 # What the installed library links to.
 set(library_dependencies fmt libcurl libcrypto pugixml nlohmann_json libjpeg spng libwebp libhwy
-                         libarchive libdeflate libisal libzstd)
+                         libarchive libdeflate libisal libzstd libgif stb)
 set(libcurl_minimum ">=7.80")
 set(libcrypto_minimum ">=3")
 foreach(library ${library_dependencies} libssl yaml-cpp CLI11)

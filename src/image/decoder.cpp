@@ -48,12 +48,18 @@ struct Decoder::Impl {
     if (file.starts_with("\xff\xd8\xff")) return *jpeg;
     if (file.starts_with("\x89PNG")) return *png;
     if (file.starts_with("RIFF") && file.size() > 8 && file.substr(8, 4) == "WEBP") return *webp;
+    if (file.starts_with("GIF87a") || file.starts_with("GIF89a")) return *gif;
+    if (file.starts_with("BM")) return *bmp;
     if (file.empty()) fail(ErrorKind::kInvalidData, "the file is empty");
-    fail(ErrorKind::kInvalidData, "not a JPEG, PNG or WebP file (it starts with '{}'); convert it",
+    fail(ErrorKind::kInvalidData,
+         "not a JPEG, PNG, WebP, GIF or BMP file (it starts with '{}'); convert it",
          printable(file.substr(0, 6)));
   }
 
   void check_size(const ImageInfo& info) const {
+    if (info.width == 0 || info.height == 0) {
+      fail(ErrorKind::kInvalidData, "an image of {} x {} pixels", info.width, info.height);
+    }
     if (uint64_t{info.width} * info.height > transform.max_pixels) {
       fail(ErrorKind::kInvalidData, "{} x {} pixels is past the limit of {}; raise max_pixels",
            info.width, info.height, format_count(transform.max_pixels));
@@ -68,6 +74,8 @@ struct Decoder::Impl {
   std::unique_ptr<Codec> jpeg = make_jpeg_codec();
   std::unique_ptr<Codec> png = make_png_codec();
   std::unique_ptr<Codec> webp = make_webp_codec();
+  std::unique_ptr<Codec> gif = make_gif_codec();
+  std::unique_ptr<Codec> bmp = make_bmp_codec();
   Canvas canvas;
   Canvas turned;
   Filter x;
@@ -87,7 +95,7 @@ View Decoder::decode(Bytes encoded, uint64_t augmentation_seed, std::byte* outpu
   const ImageInfo info = codec.open(encoded);
   impl_->check_size(info);
   const Orientation turn =
-      transform.exif_orientation ? exif_orientation(codec.exif()) : Orientation();
+      transform.exif_orientation ? find_orientation(codec.metadata()) : Orientation();
   const int width = static_cast<int>(turn.transpose ? info.height : info.width);
   const int height = static_cast<int>(turn.transpose ? info.width : info.height);
   const View view = choose_view(transform, width, height, augmentation_seed);

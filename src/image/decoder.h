@@ -7,8 +7,8 @@
 
 namespace headrace::image {
 
-/// Turns JPEG, PNG and WebP files into rows of a batch; the content decides which. It keeps its
-/// working memory between images, and serves one thread at a time.
+/// Turns JPEG, PNG, WebP, GIF and BMP files into rows of a batch; the content decides which. It
+/// keeps its working memory between images, and serves one thread at a time.
 class Decoder {
  public:
   explicit Decoder(const Transform& transform);

@@ -15,7 +15,7 @@ import numpy as np
 import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -90,10 +90,32 @@ def images():
     kinds += [("PNG", mode, {}) for mode in ("RGBA", "P", "1", "LA")]
     kinds += [("JPEG", "RGB", {"progressive": True}), ("WEBP", "RGB", {})]
     kinds += [("WEBP", "RGBA", {"lossless": True})]
+    kinds += [("BMP", mode, {}) for mode in ("1", "P", "RGB", "RGBA")]
+    kinds += [("GIF", "P", {"interlace": False}), ("GIF", "P", {"transparency": 3})]
     for name, mode, options in kinds:
         out = io.BytesIO()
         photo.convert(mode).save(out, name, exif=exif, **options)
         yield out.getvalue()
+
+    xmp = '<rdf:Description tiff:Orientation="6"/>'
+    texts = PngImagePlugin.PngInfo()
+    texts.add_itxt("XML:com.adobe.xmp", xmp, zip=True)
+    texts.add_text("Raw profile type exif", f"\nexif\n32\n{exif.tobytes().hex()}\n")
+    for name in ("JPEG", "PNG", "WEBP"):
+        out = io.BytesIO()
+        photo.save(out, name, xmp=xmp.encode(), pnginfo=texts)
+        yield out.getvalue()
+
+    # PIL writes no BMP with run lengths or masks: bits, compression, tables and pixels.
+    runs = b"\2\1\0\4\1\0\1\0\0\0\0\2\1\1\3\1\0\1"
+    masks = struct.pack("<3I", 0xF800, 0x7E0, 0x1F)
+    for bits, kind, tables, pixels in [
+        (8, 1, bytes(range(8)), runs),
+        (4, 2, bytes(range(8)), runs),
+        (16, 3, masks, bytes(range(48))),
+    ]:
+        header = struct.pack("<8xIIiiHHI12xI4x", 54 + len(tables), 40, 6, 4, 1, bits, kind, 2)
+        yield b"BM" + header + tables + pixels
 
 
 def tar_shards():

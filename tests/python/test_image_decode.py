@@ -35,6 +35,8 @@ FORMATS = {
     "png grey": lambda image: encode(image.convert("LA"), "PNG", compress_level=1),
     "webp": lambda image: encode(image, "WEBP", method=0),
     "webp lossless": lambda image: encode(with_alpha(image), "WEBP", lossless=True, method=0),
+    "gif": lambda image: encode(image.convert("P"), "GIF"),
+    "bmp": lambda image: encode(image, "BMP"),
 }
 
 
@@ -189,7 +191,11 @@ def test_a_cut_file_is_refused_wherever_the_crop_lies(format):
 
 @pytest.mark.parametrize(
     ("file", "message"),
-    [(b"", "empty"), (b"<html>", "starts with '<html>'"), (encode(photo(4, 4), "GIF"), "GIF8")],
+    [
+        (b"", "empty"),
+        (b"<html>", "starts with '<html>'"),
+        (encode(photo(4, 4), "TIFF"), "starts with 'II"),
+    ],
 )
 def test_other_content_is_refused(file, message):
     with pytest.raises(hr.InvalidDataError, match=message):

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "base/bytes.h"
+#include "image/codecs/exif.h"
 #include "image/pixels.h"
 
 namespace headrace::image {
@@ -20,8 +21,8 @@ class Codec {
 
   /// Reads the header, taking no memory that depends on the size. `file` must outlive `read`.
   virtual ImageInfo open(Bytes file) = 0;
-  /// The open file's EXIF data from its TIFF header on, or nothing.
-  virtual Bytes exif() = 0;
+  /// What the open file says of its orientation.
+  virtual Metadata metadata() { return {}; }
   /// Decodes at least `region` of the open file at 1 / `reduction` of its size, and returns the
   /// rows from the region's corner on. Transparency is dropped.
   virtual PixelRows read(const Rect& region, int reduction, Canvas& canvas) = 0;
@@ -30,5 +31,7 @@ class Codec {
 std::unique_ptr<Codec> make_jpeg_codec();
 std::unique_ptr<Codec> make_png_codec();
 std::unique_ptr<Codec> make_webp_codec();
+std::unique_ptr<Codec> make_gif_codec();
+std::unique_ptr<Codec> make_bmp_codec();
 
 }  // namespace headrace::image

@@ -1,8 +1,17 @@
 #pragma once
 
-#include "base/bytes.h"
+#include <string>
+#include <string_view>
 
 namespace headrace::image {
+
+inline constexpr std::string_view kExifPrefix("Exif\0\0", 6);
+
+/// The parts of a file that may state its orientation. Either may be empty.
+struct Metadata {
+  std::string exif;  ///< A TIFF header and what follows, perhaps after `kExifPrefix`.
+  std::string xmp;
+};
 
 /// How to turn a stored image upright: transpose first, then mirror.
 struct Orientation {
@@ -11,7 +20,8 @@ struct Orientation {
   bool mirror_y = false;
 };
 
-/// Missing or malformed data leaves the image as it is stored.
-Orientation exif_orientation(Bytes tiff);
+/// EXIF decides if it has the tag, and otherwise XMP, as in Pillow. Missing or malformed data
+/// leaves the image as it is stored.
+Orientation find_orientation(const Metadata& metadata);
 
 }  // namespace headrace::image

@@ -18,7 +18,7 @@ namespace {
 
 /// Each scan of a progressive file is a pass over the image, however few bytes it has.
 constexpr int kMaxScans = 256;
-constexpr std::string_view kExifPrefix("Exif\0\0", 6);
+constexpr std::string_view kXmpPrefix = "http://ns.adobe.com/xap/1.0/";
 
 /// Unwinds through libjpeg's frames, which hold nothing that `jpeg_destroy` does not free.
 [[noreturn]] void throw_error(j_common_ptr info) {
@@ -76,12 +76,15 @@ class JpegCodec final : public Codec {
     return {info_.image_width, info_.image_height, scalable ? DCTSIZE : 1};
   }
 
-  Bytes exif() override {
+  Metadata metadata() override {
+    Metadata found;
     for (auto* marker = info_.marker_list; marker != nullptr; marker = marker->next) {
-      const Bytes data = std::as_bytes(std::span(marker->data, marker->data_length));
-      if (text_of(data).starts_with(kExifPrefix)) return data.subspan(kExifPrefix.size());
+      const auto data = text_of(std::as_bytes(std::span(marker->data, marker->data_length)));
+      // EXIF data that is too long for one segment goes on in the next.
+      if (data.starts_with(kExifPrefix)) found.exif += data.substr(kExifPrefix.size());
+      if (data.starts_with(kXmpPrefix)) found.xmp = data;
     }
-    return {};
+    return found;
   }
 
   PixelRows read(const Rect& region, int reduction, Canvas& canvas) override {

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "image/codecs/codec.h"
+#include "image/codecs/png_metadata.h"
 
 namespace headrace::image {
 namespace {
@@ -20,6 +21,7 @@ void check(int status) {
 class PngCodec final : public Codec {
  public:
   ImageInfo open(Bytes file) override {
+    file_ = file;
     context_.reset(spng_ctx_new(0));
     if (!context_) throw std::bad_alloc();
     check(spng_set_chunk_limits(context_.get(), kMaxMetadataBytes, kMaxMetadataBytes));
@@ -28,11 +30,7 @@ class PngCodec final : public Codec {
     return {header_.width, header_.height};
   }
 
-  Bytes exif() override {
-    spng_exif exif{};
-    if (spng_get_exif(context_.get(), &exif) != 0) return {};
-    return bytes_of({exif.data, exif.length});
-  }
+  Metadata metadata() override { return png_metadata(text_of(file_)); }
 
   PixelRows read(const Rect& region, int /*reduction*/, Canvas& canvas) override {
     const PixelRows rows = canvas.reset(header_.width, header_.height);
@@ -42,6 +40,7 @@ class PngCodec final : public Codec {
   }
 
  private:
+  Bytes file_;
   std::unique_ptr<spng_ctx, decltype(&spng_ctx_free)> context_{nullptr, spng_ctx_free};
   spng_ihdr header_{};
 };

@@ -23,16 +23,20 @@ class WebpCodec final : public Codec {
     return {static_cast<uint32_t>(features_.width), static_cast<uint32_t>(features_.height)};
   }
 
-  Bytes exif() override {
+  Metadata metadata() override {
     constexpr size_t kFileHeader = 12;
     constexpr size_t kChunkHeader = 8;
+    Metadata found;
     for (size_t at = kFileHeader; at + kChunkHeader <= file_.size();) {
       uint32_t length = 0;
       std::memcpy(&length, &file_[at + 4], sizeof length);
-      if (text_of(file_.subspan(at, 4)) == "EXIF") return file_.subspan(at + kChunkHeader);
+      const std::string_view name = text_of(file_).substr(at, 4);
+      const std::string_view content = text_of(file_).substr(at + kChunkHeader, length);
+      if (name == "EXIF" && found.exif.empty()) found.exif = content;
+      if (name == "XMP " && found.xmp.empty()) found.xmp = content;
       at += kChunkHeader + round_up<size_t>(length, 2);
     }
-    return {};
+    return found;
   }
 
   PixelRows read(const Rect& region, int /*reduction*/, Canvas& canvas) override {
