@@ -2,16 +2,23 @@
 
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <atomic>
 #include <mutex>
+#include <thread>
 
+#include "base/cpu_quota.h"
+#include "base/error.h"
 #include "base/per_process.h"
+#include "base/units.h"
 #include "image/bulk.h"
 #include "image/loader.h"
+#include "image_cell.h"
 
 namespace headrace::python {
 namespace {
@@ -22,8 +29,10 @@ using namespace nb::literals;
 /// Lets Python threads share a loader. Its own threads may need the GIL, so no call holds that.
 class SharedLoader {
  public:
-  SharedLoader(const DatasetHandle& dataset, const LoaderOptions& options)
-      : loader_(dataset.dataset, options) {}
+  SharedLoader(std::vector<std::shared_ptr<const Dataset>> datasets, LoaderOptions options)
+      : field_count(datasets.empty() ? 0 : datasets.front()->field_names().size()),
+        image_bytes(options.transform.image_bytes()),
+        loader_(std::move(datasets), std::move(options)) {}
   ~SharedLoader() { with(&Loader::stop); }
 
   template <typename Body>
@@ -31,20 +40,76 @@ class SharedLoader {
     if (generation_ != fork_generation()) {
       generation_ = fork_generation();
       new (&mutex_) std::mutex;  // A thread of the parent may have held it.
+      holder_ = std::thread::id();
+    }
+    // A signal's handler may run inside `allocate`, and save the state from there.
+    if (holder_ == std::this_thread::get_id()) {
+      if (std::is_invocable_v<Body, const Loader&>) return std::invoke(body, loader_);
+      fail(ErrorKind::kUsage, "the loader is making a batch; a signal's handler may only read it");
     }
     const GilRelease release;
     const std::lock_guard lock(mutex_);
+    const Holding holding(holder_);
     return std::invoke(body, loader_);
   }
 
+  const size_t field_count;
+  const size_t image_bytes;
+
  private:
+  struct Holding {
+    explicit Holding(std::atomic<std::thread::id>& slot) : holder(slot) {
+      holder = std::this_thread::get_id();
+    }
+    ~Holding() { holder = std::thread::id(); }
+
+    std::atomic<std::thread::id>& holder;
+  };
+
   uint64_t generation_ = fork_generation();
   std::mutex mutex_;
+  std::atomic<std::thread::id> holder_;
   Loader loader_;
 };
 
-using BatchArrays =
-    std::tuple<Vector<uint8_t>, Vector<int64_t>, Vector<int64_t>, Vector<uint8_t>, Vector<uint8_t>>;
+template <typename T>
+using Flat = nb::ndarray<T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+/// The deleter of a batch's memory that a Python array holds.
+struct LentArray {
+  void operator()(std::byte* /*data*/) {
+    const GilAcquire gil;
+    array.reset();
+  }
+
+  nb::object array;
+};
+
+/// `allocate` must outlive the result.
+auto lending_from(nb::handle allocate) {
+  return [allocate](size_t bytes) {
+    const GilAcquire gil;
+    nb::object array = allocate(bytes);
+    const auto flat = nb::cast<Flat<uint8_t>>(array, false);
+    if (flat.size() < bytes) fail(ErrorKind::kUsage, "allocate gave fewer than {} bytes", bytes);
+    return std::shared_ptr<std::byte>(reinterpret_cast<std::byte*>(flat.data()),
+                                      LentArray{std::move(array)});
+  };
+}
+
+nb::list columns_of(const std::vector<Fields>& rows, size_t field_count) {
+  nb::list columns;
+  for (size_t field = 0; field < field_count; ++field) {
+    nb::list column;
+    for (const Fields& row : rows) column.append(to_python(row.at(field)));
+    columns.append(column);
+  }
+  return columns;
+}
+
+/// The images' bytes, the labels' words, indices, valid, replaced, and a list for each field.
+using BatchArrays = std::tuple<nb::object, Vector<int64_t>, Vector<int64_t>, Vector<uint8_t>,
+                               Vector<uint8_t>, nb::list>;
 
 std::optional<BatchArrays> next_batch(SharedLoader& shared) {
   constexpr double kSignalPollSeconds = 0.05;
@@ -58,11 +123,21 @@ std::optional<BatchArrays> next_batch(SharedLoader& shared) {
   }
   if (!batch) return std::nullopt;
   // Keeping the labels must not keep the images.
-  const std::shared_ptr<Buffer> images = std::move(batch->images);
+  const std::shared_ptr<std::byte> memory = std::move(batch->images);
+  const auto* lent = std::get_deleter<LentArray>(memory);
+  const nb::object images = lent != nullptr
+                                ? lent->array
+                                : nb::cast(to_numpy(reinterpret_cast<uint8_t*>(memory.get()),
+                                                    batch->size() * shared.image_bytes, memory));
+  const nb::list fields = columns_of(std::exchange(batch->fields, {}), shared.field_count);
   const auto rows = std::make_shared<Batch>(std::move(*batch));
   const auto column = [&](auto& values) { return to_numpy(values.data(), values.size(), rows); };
-  return BatchArrays{to_numpy(images, images->size()), column(rows->labels), column(rows->indices),
-                     column(rows->valid), column(rows->replaced)};
+  return BatchArrays{images,
+                     column(rows->labels),
+                     column(rows->indices),
+                     column(rows->valid),
+                     column(rows->replaced),
+                     fields};
 }
 
 Vector<uint8_t> decode(const std::vector<std::string_view>& images, const Transform& transform,
@@ -145,6 +220,8 @@ nb::dict describe(const LoaderStats& stats) {
   result["retries"] = stats.retries;
   result["hedges"] = stats.hedges;
   result["peak_in_flight"] = stats.peak_in_flight;
+  result["cache_hits"] = stats.cache_hits;
+  result["cache_misses"] = stats.cache_misses;
   result["decode_seconds"] = stats.decode_seconds;
   result["fetch_wait_seconds"] = stats.fetch_wait_seconds;
   result["consumer_wait_seconds"] = stats.consumer_wait_seconds;
@@ -153,39 +230,105 @@ nb::dict describe(const LoaderStats& stats) {
   return result;
 }
 
-void bind_loader(nb::module_& module) {
+template <typename T>
+std::vector<T> copy_of(const std::optional<Flat<const T>>& array) {
+  return array ? std::vector<T>(array->data(), array->data() + array->size()) : std::vector<T>();
+}
+
+void bind_state(nb::module_& module) {
+  using Stages = std::vector<std::pair<int, uint64_t>>;
   nb::class_<LoaderState>(module, "LoaderState")
-      .def(nb::init<uint64_t, uint64_t, bool, uint64_t, uint64_t, int, uint64_t>(), "fingerprint"_a,
-           "seed"_a, "shuffle"_a, "epoch"_a, "position"_a, "world_size"_a, "shuffle_window"_a)
+      .def(
+          "__init__",
+          [](LoaderState* self, uint64_t fingerprint, uint64_t seed, bool shuffle, uint64_t epoch,
+             uint64_t position, int world_size, std::optional<uint64_t> shuffle_window,
+             const Stages& earlier, uint64_t sampling, uint64_t sampler_order) {
+            new (self) LoaderState{fingerprint, seed,           shuffle, epoch,    position,
+                                   world_size,  shuffle_window, {},      sampling, sampler_order};
+            for (const auto& [ranks, end] : earlier) self->earlier.push_back({ranks, end});
+          },
+          "fingerprint"_a, "seed"_a, "shuffle"_a, "epoch"_a, "position"_a, "world_size"_a,
+          "shuffle_window"_a.none(), "earlier"_a = Stages(), "sampling"_a = 0,
+          "sampler_order"_a = 0)
       .def_ro("fingerprint", &LoaderState::fingerprint)
       .def_ro("seed", &LoaderState::seed)
       .def_ro("shuffle", &LoaderState::shuffle)
-      .def_rw("epoch", &LoaderState::epoch)
-      .def_rw("position", &LoaderState::position)
+      .def_ro("epoch", &LoaderState::epoch)
+      .def_ro("position", &LoaderState::position)
       .def_ro("world_size", &LoaderState::world_size)
-      .def_ro("shuffle_window", &LoaderState::shuffle_window);
+      .def_ro("shuffle_window", &LoaderState::shuffle_window)
+      .def_ro("sampling", &LoaderState::sampling)
+      .def_ro("sampler_order", &LoaderState::sampler_order)
+      .def_prop_ro("earlier", [](const LoaderState& self) {
+        Stages stages;
+        for (const Stage& stage : self.earlier) stages.emplace_back(stage.world_size, stage.end);
+        return stages;
+      });
   module.attr("LOADER_STATE_VERSION") = LoaderState::kVersion;
+}
 
+void bind_loader(nb::module_& module) {
+  module.def("cpu_quota", [] { return cpu_quota(); });
   nb::class_<SharedLoader>(module, "Loader")
       .def(
           "__init__",
-          [](SharedLoader* self, const DatasetHandle& dataset, int batch_size,
-             const Transform& transform, bool shuffle, uint64_t seed, int rank, int world_size,
-             bool drop_last, int threads, bool replace, uint64_t max_errors, uint64_t memory_budget,
-             int max_in_flight, uint64_t shuffle_window) {
-            new (self) SharedLoader(
-                dataset, {batch_size, transform, shuffle, seed, rank, world_size, drop_last,
-                          threads, replace ? OnError::kReplace : OnError::kRaise, max_errors,
-                          memory_budget, max_in_flight, shuffle_window});
+          [](SharedLoader* self, const std::vector<DatasetHandle>& handles, nb::handle allocate,
+             int batch_size, const Transform& transform, bool shuffle, uint64_t seed, int rank,
+             int world_size, bool drop_last, int threads, bool replace, uint64_t max_errors,
+             uint64_t memory_budget, int max_in_flight, std::optional<uint64_t> shuffle_window,
+             const std::optional<Flat<const double>>& weights, int repeats, int sampler_ranks,
+             const nb::bytes& cache, const std::optional<std::string>& cache_size) {
+            std::vector<std::shared_ptr<const Dataset>> datasets;
+            datasets.reserve(handles.size());
+            for (const DatasetHandle& handle : handles) datasets.push_back(handle.dataset);
+            LoaderOptions options{batch_size,
+                                  transform,
+                                  shuffle,
+                                  seed,
+                                  rank,
+                                  world_size,
+                                  drop_last,
+                                  threads,
+                                  replace ? OnError::kReplace : OnError::kRaise,
+                                  max_errors,
+                                  memory_budget,
+                                  max_in_flight,
+                                  shuffle_window,
+                                  copy_of(weights),
+                                  repeats,
+                                  sampler_ranks,
+                                  std::string(cache.c_str(), cache.size())};
+            if (cache_size) {
+              options.cache_size =
+                  with_context("cache_size", [&] { return parse_bytes(*cache_size); });
+            }
+            if (!allocate.is_none()) options.allocate = lending_from(allocate);
+            const GilRelease release;
+            new (self) SharedLoader(std::move(datasets), std::move(options));
           },
-          "dataset"_a, "batch_size"_a, "transform"_a, "shuffle"_a, "seed"_a, "rank"_a,
-          "world_size"_a, "drop_last"_a, "threads"_a, "replace"_a, "max_errors"_a,
-          "memory_budget"_a, "max_in_flight"_a, "shuffle_window"_a)
-      .def("start_epoch", [](SharedLoader& self) { self.with(&Loader::start_epoch); })
+          "datasets"_a, "allocate"_a.none(), "batch_size"_a, "transform"_a, "shuffle"_a, "seed"_a,
+          "rank"_a, "world_size"_a, "drop_last"_a, "threads"_a, "replace"_a, "max_errors"_a,
+          "memory_budget"_a, "max_in_flight"_a, "shuffle_window"_a.none(), "weights"_a.none(),
+          "repeats"_a, "sampler_ranks"_a, "cache"_a, "cache_size"_a.none(), nb::keep_alive<1, 3>())
+      .def("leave_epoch", [](SharedLoader& self) { return self.with(&Loader::leave_epoch); })
+      .def(
+          "start_epoch",
+          [](SharedLoader& self, const std::optional<Flat<const int64_t>>& indices) {
+            self.with([&](Loader& loader) { loader.start_epoch(copy_of(indices)); });
+          },
+          "sampler_indices"_a.none())
+      .def("set_epoch",
+           [](SharedLoader& self, uint64_t epoch) {
+             self.with([&](Loader& loader) { loader.set_epoch(epoch); });
+           })
       .def("next", &next_batch)
       .def("stop", [](SharedLoader& self) { self.with(&Loader::stop); })
-      .def("steps_per_epoch",
-           [](SharedLoader& self) { return self.with(&Loader::steps_per_epoch); })
+      .def(
+          "steps_per_epoch",
+          [](SharedLoader& self, std::optional<uint64_t> length) {
+            return self.with([&](const Loader& loader) { return loader.steps_per_epoch(length); });
+          },
+          "sampler_length"_a.none())
       .def("state", [](SharedLoader& self) { return self.with(&Loader::state); })
       .def("restore",
            [](SharedLoader& self, const LoaderState& state) {
@@ -207,6 +350,7 @@ void bind_image(nb::module_& module) {
   bind_image_arrow(module);
   bind_image_dataset(module);
   bind_transform(module);
+  bind_state(module);
   bind_loader(module);
 }
 

@@ -1,5 +1,6 @@
 #include "image/bulk.h"
 
+#include "base/cpu_quota.h"
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/per_process.h"
@@ -55,7 +56,7 @@ std::shared_ptr<Buffer> decode_all(std::span<const std::string_view> images,
     fail(ErrorKind::kUsage, "{} indices for {} images", seeds.size(), images.size());
   }
   if (threads < 0) fail(ErrorKind::kUsage, "threads is {}; give 1 or more", threads);
-  if (threads == 0) threads = available_cores();
+  if (threads == 0) threads = usable_cores();
   const size_t image_bytes = transform.image_bytes();
   std::shared_ptr<Buffer> output = output_pool->take_at_least(images.size() * image_bytes);
   std::atomic<size_t> next = 0;

@@ -139,17 +139,6 @@ def test_resuming_at_other_world_sizes_loses_and_repeats_nothing(datasets):
     assert sum(loader.stats()["requests"] for loader in loaders) == COUNT - 3 * 4 * 2 - 5
 
 
-def test_shards_change_world_size_only_between_epochs(datasets):
-    loader, other = tiny_loader(datasets["tar"], rank=0, world_size=2), tiny_loader(datasets["tar"])
-    batches = iter(loader)
-    next(batches)
-    with pytest.raises(hr.UsageError, match="world_size=2"):
-        other.load_state_dict(loader.state_dict())
-    list(batches)
-    other.load_state_dict(loader.state_dict())
-    assert sorted(delivered(other)) == list(range(COUNT))
-
-
 def test_a_state_is_refused_for_other_data_or_another_order(tmp_path):
     paths = write_folders(tmp_path / "a", 9)
     state = tiny_loader(tmp_path / "a").state_dict()
@@ -157,7 +146,7 @@ def test_a_state_is_refused_for_other_data_or_another_order(tmp_path):
     tiny_loader(tmp_path / "copy").load_state_dict(state)
     with pytest.raises(hr.UsageError, match="seed=0"):
         tiny_loader(tmp_path / "a", seed=1).load_state_dict(state)
-    for bad, message in [({}, "not one"), (state | {"version": 2}, "version 2"), (None, "not one")]:
+    for bad, message in [({}, "not one"), (state | {"version": 3}, "version 3"), (None, "not one")]:
         with pytest.raises(hr.UsageError, match=message):
             tiny_loader(tmp_path / "a").load_state_dict(bad)
     for change in (lambda: paths[3].write_bytes(numbered(3, padding=1)), paths[3].unlink):

@@ -1,6 +1,7 @@
 """Batches as torch tensors on a device."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 from headrace._errors import UsageError, needs_extra
@@ -71,6 +72,9 @@ class UploadRing:
 
 class TensorMaker:
     """Turns a batch's flat arrays into tensors on one device; on the CPU, without a copy."""
+
+    allocate: Callable[[int], Any] | None = None
+    """Gives the flat bytes that a batch is decoded into, in place of the loader's own pool."""
 
     def __init__(self, device: Any, dtype: str, shape: tuple[int, ...]) -> None:
         device = parse_device(device)

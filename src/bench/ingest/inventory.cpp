@@ -140,8 +140,7 @@ std::vector<Thumbnail> Inventory::read_thumbnails(const IoContext& io) const {
   loader.start_epoch();
   const image::Batch batch = loader.next(io.stop).value();
   for (size_t row = 0; row < batch.size(); ++row) {
-    const Bytes levels =
-        batch.images->bytes().subspan(row * whole.image_bytes(), whole.image_bytes());
+    const Bytes levels(batch.images.get() + row * whole.image_bytes(), whole.image_bytes());
     thumbnails.emplace_back(text_of(levels));
   }
   return thumbnails;

@@ -106,7 +106,7 @@ class IngestWorker : public NativeWorker {
       evidence_.indices.push_back(batch.indices[row]);
       evidence_.labels.push_back(batch.labels[row]);
       if (std::cmp_greater_equal(batch.indices[row], kProbes)) continue;
-      const std::byte* pixels = batch.images->data() + row * options_.transform.image_bytes();
+      const std::byte* pixels = batch.images.get() + row * options_.transform.image_bytes();
       evidence_.probes.emplace_back(
           batch.indices[row],
           probe_of(reinterpret_cast<const float*>(pixels), options_.transform.width));

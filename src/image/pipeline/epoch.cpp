@@ -8,8 +8,6 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/random.h"
-#include "image/sources/objects.h"
-#include "image/sources/shards.h"
 
 namespace headrace::image {
 namespace {
@@ -24,6 +22,11 @@ uint64_t count_open_batches(const LoaderOptions& options, uint64_t batch_bytes) 
   return std::clamp<uint64_t>(options.memory_budget / 2 / batch_bytes, 2, wanted);
 }
 
+uint64_t most_rows(const Sampling& sampling, const LoaderOptions& options) {
+  if (options.sampler_ranks > 0) return options.batch_size;
+  return std::min<uint64_t>(options.batch_size, sampling.collection().size() * options.repeats);
+}
+
 /// Faults of one sample, unlike an outage, are the same on every run.
 bool is_replaceable(ErrorKind kind) {
   return kind != ErrorKind::kUnavailable && kind != ErrorKind::kCancelled;
@@ -31,11 +34,12 @@ bool is_replaceable(ErrorKind kind) {
 
 }  // namespace
 
-Workshop::Workshop(std::shared_ptr<const Dataset> dataset, const LoaderOptions& options)
-    : dataset(std::move(dataset)),
+Workspace::Workspace(std::shared_ptr<const Sampling> sampling, std::shared_ptr<Cache> cache,
+                     const LoaderOptions& options)
+    : sampling(std::move(sampling)),
+      cache(std::move(cache)),
       options(options),
-      batch_bytes(options.transform.image_bytes() *
-                  std::min<uint64_t>(options.batch_size, this->dataset->size())),
+      batch_bytes(options.transform.image_bytes() * most_rows(*this->sampling, options)),
       open_batches(count_open_batches(options, batch_bytes)),
       encoded_budget(options.memory_budget -
                      std::min(options.memory_budget, open_batches * batch_bytes)),
@@ -44,12 +48,23 @@ Workshop::Workshop(std::shared_ptr<const Dataset> dataset, const LoaderOptions& 
   for (int i = 0; i < options.threads; ++i) decoders.emplace_back(options.transform);
 }
 
-Epoch::Epoch(Workshop& workshop, const EpochShare& share)
-    : workshop_(workshop), share_(share), batch_size_(workshop.options.batch_size) {
-  while (open_.size() < workshop_.open_batches && rows_opened_ < share_.rows) open_batch();
-  feed_ = start_feed();
+Epoch::Epoch(Workspace& workspace, const EpochShare& share, const MakeFeed& make_feed)
+    : workspace_(workspace), share_(share), batch_size_(workspace.options.batch_size) {
+  while (open_.size() < workspace_.open_batches && rows_opened_ < share_.rows) {
+    open_batch(empty_batch());
+  }
+  feed_ = make_feed({share_,
+                     workspace_.options,
+                     workspace_.encoded_budget,
+                     workspace_.encoded_pool,
+                     workspace_.cache.get(),
+                     {stop_.get_token(), &workspace_.io},
+                     workspace_.peak_in_flight,
+                     [this](Sample sample) { deliver(std::move(sample)); }});
   try {
-    for (Decoder& decoder : workshop_.decoders) workers_.emplace_back([&] { work(decoder); });
+    for (Decoder& decoder : workspace_.decoders) {
+      workers_.push_back(start_thread([&](const std::stop_token& /*own*/) { work(decoder); }));
+    }
   } catch (...) {
     halt();
     throw;
@@ -66,24 +81,26 @@ void Epoch::halt() {
   work_ready_.notify_all();
 }
 
-std::unique_ptr<Feed> Epoch::start_feed() {
-  FeedContext context{share_,
-                      workshop_.options,
-                      workshop_.encoded_budget,
-                      workshop_.encoded_pool,
-                      {stop_.get_token(), &workshop_.io},
-                      workshop_.peak_in_flight,
-                      [this](Sample sample) { deliver(std::move(sample)); }};
-  if (const auto* objects = dynamic_cast<const ObjectDataset*>(workshop_.dataset.get())) {
-    return make_feed(*objects, std::move(context));
+/// The batch after those that are open. Only the consumer's thread opens batches.
+Batch Epoch::empty_batch() const {
+  const size_t rows = std::min(batch_size_, share_.rows - rows_opened_);
+  const Dataset& dataset = *workspace_.sampling->collection().datasets().front();
+  Batch batch{.labels = std::vector<int64_t>(rows * dataset.labels().stride()),
+              .indices = std::vector<int64_t>(rows),
+              .valid = std::vector<uint8_t>(rows),
+              .replaced = std::vector<uint8_t>(rows),
+              .fields = std::vector<Fields>(dataset.field_names().empty() ? 0 : rows)};
+  if (workspace_.options.allocate) {
+    batch.images = workspace_.options.allocate(workspace_.batch_bytes);
+  } else {
+    const std::shared_ptr<Buffer> buffer = workspace_.batch_pool.take(workspace_.batch_bytes);
+    batch.images = {buffer, buffer->data()};
   }
-  return make_feed(dynamic_cast<const ShardDataset&>(*workshop_.dataset), std::move(context));
+  return batch;
 }
 
-void Epoch::open_batch() {
-  const size_t rows = std::min(batch_size_, share_.rows - rows_opened_);
-  Batch batch{workshop_.batch_pool.take(workshop_.batch_bytes), std::vector<int64_t>(rows),
-              std::vector<int64_t>(rows), std::vector<uint8_t>(rows), std::vector<uint8_t>(rows)};
+void Epoch::open_batch(Batch batch) {
+  const size_t rows = batch.size();
   open_.push_back({{std::move(batch)}, rows});
   rows_opened_ += rows;
 }
@@ -105,7 +122,7 @@ std::optional<Sample> Epoch::claim(std::unique_lock<std::mutex>& lock) {
     if (starved) feed_->starved();
     const double start = monotonic_seconds();
     work_ready_.wait(lock);
-    (starved ? workshop_.fetch_wait_seconds : workshop_.consumer_wait_seconds) +=
+    (starved ? workspace_.fetch_wait_seconds : workspace_.consumer_wait_seconds) +=
         monotonic_seconds() - start;
   }
   if (stop_.stop_requested()) return std::nullopt;
@@ -118,8 +135,11 @@ std::optional<Sample> Epoch::claim(std::unique_lock<std::mutex>& lock) {
 
 /// Returns why `sample` was replaced, or nothing if it was not.
 std::string Epoch::decode_or_replace(Decoder& decoder, Sample& sample, std::byte* output) {
-  const LoaderOptions& options = workshop_.options;
-  const auto seed = [&] { return augmentation_seed(options.seed, share_.epoch, sample.index); };
+  const LoaderOptions& options = workspace_.options;
+  const auto seed = [&] {
+    const uint64_t first = augmentation_seed(options.seed, share_.epoch, sample.index);
+    return sample.visit == 0 ? first : mix(first, sample.visit);
+  };
   Random draws(mix(seed()));
   std::string first_failure;
   for (int attempt = 0;; ++attempt) {
@@ -128,8 +148,9 @@ std::string Epoch::decode_or_replace(Decoder& decoder, Sample& sample, std::byte
       decoder.decode(sample.bytes, seed(), output);
       return first_failure;
     } catch (const Error& error) {
+      const auto [dataset, index] = workspace_.sampling->collection().find(sample.index);
       const std::string message =
-          sample.error ? error.what() : workshop_.dataset->name(sample.index) + ": " + error.what();
+          sample.error ? error.what() : dataset.name(index) + ": " + error.what();
       if (options.on_error == OnError::kRaise || !is_replaceable(error.kind())) {
         throw Error(error.kind(), message);
       }
@@ -140,6 +161,16 @@ std::string Epoch::decode_or_replace(Decoder& decoder, Sample& sample, std::byte
     }
     sample = feed_->substitute(sample, draws.next());
   }
+}
+
+void Epoch::describe_row(Sample& sample, Batch& batch) const {
+  const size_t i = sample.row % batch_size_;
+  const auto [dataset, index] = workspace_.sampling->collection().find(sample.index);
+  const std::span<const int64_t> label = dataset.labels().of(index);
+  std::ranges::copy(label, &batch.labels[i * label.size()]);
+  batch.indices[i] = static_cast<int64_t>(sample.index);
+  batch.valid[i] = share_.is_padding(sample.row) ? 0 : 1;
+  if (!batch.fields.empty()) batch.fields[i] = std::move(sample.fields);
 }
 
 void Epoch::work(Decoder& decoder) {
@@ -157,18 +188,16 @@ void Epoch::work(Decoder& decoder) {
     std::string replacement;
     std::exception_ptr error;
     try {
-      std::byte* output = batch.images->data() + i * workshop_.options.transform.image_bytes();
+      std::byte* output = batch.images.get() + i * workspace_.options.transform.image_bytes();
       replacement = decode_or_replace(decoder, *sample, output);
     } catch (...) {
       error = std::current_exception();
     }
-    batch.indices[i] = static_cast<int64_t>(sample->index);
-    batch.labels[i] = workshop_.dataset->labels().values[sample->index];
-    batch.valid[i] = share_.is_padding(row) ? 0 : 1;
+    describe_row(*sample, batch);
     batch.replaced[i] = replacement.empty() ? 0 : 1;
     sample.reset();
     feed_->release(row);
-    workshop_.decode_seconds += monotonic_seconds() - start;
+    workspace_.decode_seconds += monotonic_seconds() - start;
 
     lock.lock();
     if (!replacement.empty()) open.result.replacements.push_back(std::move(replacement));
@@ -189,8 +218,10 @@ bool Epoch::wait(double seconds, const std::stop_token& stop) {
 }
 
 FinishedBatch Epoch::take() {
+  std::optional<Batch> next;
+  if (rows_opened_ < share_.rows) next = empty_batch();
   std::unique_lock lock(mutex_);
-  if (rows_opened_ < share_.rows) open_batch();
+  if (next) open_batch(std::move(*next));
   FinishedBatch finished = std::move(open_.front().result);
   open_.pop_front();
   ++batches_taken_;

@@ -11,11 +11,13 @@
 namespace headrace::image {
 
 /// What a loader's epochs share.
-struct Workshop {
-  /// `options.threads` must be positive.
-  Workshop(std::shared_ptr<const Dataset> dataset, const LoaderOptions& options);
+struct Workspace {
+  /// `options.threads` must be positive. `cache` may be null.
+  Workspace(std::shared_ptr<const Sampling> sampling, std::shared_ptr<Cache> cache,
+            const LoaderOptions& options);
 
-  const std::shared_ptr<const Dataset> dataset;
+  const std::shared_ptr<const Sampling> sampling;
+  const std::shared_ptr<Cache> cache;
   const LoaderOptions options;
   const uint64_t batch_bytes;
   const uint64_t open_batches;  ///< How many may be in the making or waiting for the consumer.
@@ -41,7 +43,9 @@ struct FinishedBatch {
 /// decoding thread takes the earliest that belongs to an open batch.
 class Epoch {
  public:
-  Epoch(Workshop& workshop, const EpochShare& share);
+  using MakeFeed = std::function<std::unique_ptr<Feed>(FeedContext)>;
+
+  Epoch(Workspace& workspace, const EpochShare& share, const MakeFeed& make_feed);
   ~Epoch();
 
   const EpochShare& share() const { return share_; }
@@ -60,14 +64,15 @@ class Epoch {
 
   /// Tells the feed and the threads to end.
   void halt();
-  std::unique_ptr<Feed> start_feed();
-  void open_batch();
+  Batch empty_batch() const;
+  void open_batch(Batch batch);
   void deliver(Sample sample);
   void work(Decoder& decoder);
   std::optional<Sample> claim(std::unique_lock<std::mutex>& lock);
+  void describe_row(Sample& sample, Batch& batch) const;
   std::string decode_or_replace(Decoder& decoder, Sample& sample, std::byte* output);
 
-  Workshop& workshop_;
+  Workspace& workspace_;
   const EpochShare share_;
   const uint64_t batch_size_;
   std::stop_source stop_;

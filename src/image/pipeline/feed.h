@@ -5,7 +5,8 @@
 #include <memory>
 
 #include "image/buffer_pool.h"
-#include "image/pipeline/order.h"
+#include "image/pipeline/block_plan.h"
+#include "store/cache/cache.h"
 
 namespace headrace::image {
 
@@ -13,7 +14,9 @@ namespace headrace::image {
 struct Sample {
   uint64_t row = 0;
   uint64_t index = 0;
+  uint64_t visit = 0;  ///< As in `Draw`.
   Bytes bytes;
+  Fields fields;
   std::shared_ptr<const void> owner;
   std::exception_ptr error;
 };
@@ -23,6 +26,7 @@ struct FeedContext {
   const LoaderOptions& options;
   uint64_t memory_budget;  ///< For encoded images.
   const BufferPool& pool;
+  Cache* cache;  ///< Or null.
   IoContext io;
   std::atomic<uint64_t>& peak_in_flight;
   /// Takes each row once, in any order and from any thread.
@@ -43,13 +47,12 @@ class Feed {
   virtual Sample substitute(const Sample& bad, uint64_t draw) = 0;
 };
 
-class ObjectDataset;
-class ShardDataset;
-
-/// One request for each image, in a global shuffle.
-std::unique_ptr<Feed> make_feed(const ObjectDataset& dataset, FeedContext context);
-/// Blocks in a global shuffle, a run of them for each rank, and samples shuffled within a window.
-std::unique_ptr<Feed> make_feed(const ShardDataset& dataset, FeedContext context);
+/// One request for each sample, in any order. `sampler` is the epoch's, or null.
+std::unique_ptr<Feed> make_sample_feed(const Sampling& sampling, const SamplerOrder* sampler,
+                                       FeedContext context);
+/// One request for each block, as `BlockPlan` says.
+std::unique_ptr<Feed> make_shard_feed(const ShardDataset& dataset, const BlockLayout& layout,
+                                      std::span<const Stage> earlier, FeedContext context);
 
 /// Raises `peak` to `value`. Calls must not overlap.
 inline void note_peak(std::atomic<uint64_t>& peak, uint64_t value) {

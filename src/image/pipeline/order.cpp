@@ -30,16 +30,16 @@ uint64_t Permutation::operator()(uint64_t position) const {
   return position;
 }
 
-EpochShare::EpochShare(uint64_t dataset_size, const LoaderOptions& options, uint64_t epoch,
+EpochShare::EpochShare(uint64_t length, const LoaderOptions& options, uint64_t epoch,
                        uint64_t start)
-    : dataset_size(dataset_size),
+    : length(length),
       world_size(options.world_size),
       rank(options.rank),
       epoch(epoch),
       start(start),
       rows(options.drop_last
-               ? (dataset_size - start) / world_size / options.batch_size * options.batch_size
-               : ceil_div(dataset_size - start, world_size)),
+               ? (length - start) / world_size / options.batch_size * options.batch_size
+               : ceil_div(length - start, world_size)),
       order_seed(mix(mix(hash_text("order"), options.seed), epoch)),
       shuffle(options.shuffle) {}
 

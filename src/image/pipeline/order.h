@@ -22,13 +22,13 @@ class Permutation {
 /// One rank's part of what is left of an epoch. Positions are dealt to the ranks in turn, so after
 /// any step the ranks together have had exactly the epoch's first positions, whatever their number.
 struct EpochShare {
-  EpochShare(uint64_t dataset_size, const LoaderOptions& options, uint64_t epoch, uint64_t start);
+  EpochShare(uint64_t length, const LoaderOptions& options, uint64_t epoch, uint64_t start);
 
-  /// Past the end of the dataset for padding.
+  /// Past the end of the epoch for padding.
   uint64_t position(uint64_t row) const { return start + row * world_size + rank; }
-  bool is_padding(uint64_t row) const { return position(row) >= dataset_size; }
+  bool is_padding(uint64_t row) const { return position(row) >= length; }
 
-  uint64_t dataset_size;
+  uint64_t length;  ///< The positions in the whole epoch.
   uint64_t world_size;
   uint64_t rank;
   uint64_t epoch;

@@ -24,6 +24,7 @@ class ObjectDataset final : public Dataset {
   std::string manifest() const override;
 
   Fields fields(uint64_t /*index*/) const { return Fields(field_names().size()); }
+  std::optional<uint64_t> listed_version(uint64_t) const { return std::nullopt; }
   std::optional<uint64_t> listed_size(uint64_t index) const {
     return sizes_.empty() ? std::nullopt : std::optional(sizes_[index]);
   }

@@ -47,6 +47,8 @@ class ShardDataset : public Dataset {
   Location object(uint64_t number) const override { return shards_[number].location; }
 
   const std::vector<Block>& blocks() const { return blocks_; }
+  virtual std::optional<Block> block_of_sample(uint64_t) const { return std::nullopt; }
+  virtual BlockData unpack(const Block&, Bytes) const { return {}; }
   const Shard& shard(uint64_t number) const { return shards_[number]; }
   /// `from` is the block's shard, or a copy of it whose store is wrapped. Thread-safe.
   virtual BlockData read(const Block& block, const Shard& from, const BufferPool& pool,

@@ -1,89 +1,30 @@
 #include <algorithm>
 #include <condition_variable>
-#include <cstring>
 #include <future>
 #include <mutex>
 #include <thread>
 
 #include "base/error.h"
-#include "base/units.h"
+#include "base/parallel.h"
 #include "image/pipeline/feed.h"
-#include "image/sources/objects.h"
+#include "image/pipeline/fetch_sample.h"
 
 namespace headrace::image {
 namespace {
 
-/// Receives one object into a pooled buffer, and deletes itself.
-class ImageSink final : public ReadSink {
- public:
-  using Done = std::function<void(Sample)>;
-
-  /// Every outcome arrives at `done`.
-  static void start(const ObjectDataset& dataset, Sample sample, const FeedContext& context,
-                    Done done) {
-    auto* sink = new ImageSink(dataset, std::move(sample), context.pool, std::move(done));
-    try {
-      Location location = dataset.object(sink->sample_.index);
-      sink->store_ = location.store;
-      location.store->read({std::move(location.key)}, *sink, context.io);
-    } catch (...) {
-      sink->finish(std::current_exception());
-    }
-  }
-
-  void begin(const ObjectInfo& object, uint64_t length) override {
-    if (length > kMaxImageBytes) {
-      fail(ErrorKind::kInvalidData, "{}: {} is past the limit of {} for an image",
-           store_->url(object.key), format_bytes(length), format_bytes(kMaxImageBytes));
-    }
-    if (const uint64_t listed = dataset_.listed_size(sample_.index).value_or(length);
-        listed != length) {
-      fail(ErrorKind::kChanged, "{}: has {} bytes but was listed with {}; list the dataset again",
-           store_->url(object.key), format_count(length), format_count(listed));
-    }
-    std::shared_ptr<Buffer> buffer = pool_.take_at_least(length);
-    sample_.bytes = rest_ = buffer->bytes().first(length);
-    sample_.owner = std::move(buffer);
-  }
-
-  MutableBytes next_destination() override { return rest_; }
-
-  void write(Bytes bytes) override {
-    if (bytes.data() != rest_.data()) std::memcpy(rest_.data(), bytes.data(), bytes.size());
-    rest_ = rest_.subspan(bytes.size());
-  }
-
-  void finish(std::exception_ptr error) noexcept override {
-    const std::unique_ptr<ImageSink> self(this);
-    sample_.error = std::move(error);
-    done_(std::move(sample_));
-  }
-
- private:
-  ImageSink(const ObjectDataset& dataset, Sample sample, const BufferPool& pool, Done done)
-      : dataset_(dataset), pool_(pool), sample_(std::move(sample)), done_(std::move(done)) {}
-
-  const ObjectDataset& dataset_;
-  const BufferPool& pool_;
-  std::shared_ptr<Store> store_;
-  Sample sample_;
-  MutableBytes rest_;
-  Done done_;
-};
-
 /// Keeps a window of rows requested but not yet decoded. The window widens whenever it was full
 /// and still left a decoder idle, until it covers the store's slowest replies. Arrived rows count
 /// too, so the requests in flight settle at the decoders' rate times the latency.
-class ObjectFeed final : public Feed {
+class SampleFeed final : public Feed {
  public:
-  ObjectFeed(const ObjectDataset& dataset, FeedContext context)
-      : dataset_(dataset),
+  SampleFeed(const Sampling& sampling, const SamplerOrder* sampler, FeedContext context)
+      : sampling_(sampling),
+        sampler_(sampler),
         context_(std::move(context)),
-        order_(dataset.size(), context_.share.order_seed, context_.share.shuffle),
         held_(max_window()),
-        thread_([this] { run(); }) {}
+        thread_(start_thread([this](const std::stop_token& /*own*/) { run(); })) {}
 
-  ~ObjectFeed() override {
+  ~SampleFeed() override {
     thread_.join();
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [this] { return in_flight_ == 0; });
@@ -105,9 +46,14 @@ class ObjectFeed final : public Feed {
   }
 
   Sample substitute(const Sample& bad, uint64_t draw) override {
+    // A stand-in must be one that the weights or the sampler allow.
+    const uint64_t position = draw % context_.share.length;
+    const uint64_t index =
+        sampling_.is_plain() ? position : sampling_.draw(context_.share, sampler_, position).index;
     const auto promise = std::make_shared<std::promise<Sample>>();
-    ImageSink::start(dataset_, {.row = bad.row, .index = draw % dataset_.size()}, context_,
-                     [promise](Sample sample) { promise->set_value(std::move(sample)); });
+    fetch_sample(sampling_.collection().find(index),
+                 {.row = bad.row, .index = index, .visit = bad.visit}, context_,
+                 [promise](Sample sample) { promise->set_value(std::move(sample)); });
     return promise->get_future().get();
   }
 
@@ -147,16 +93,18 @@ class ObjectFeed final : public Feed {
         changed_.wait(lock, context_.io.stop, [this] { return has_room(refill()); });
       if (context_.io.stop.stop_requested()) return;
       const uint64_t row = next_row_++;
-      const uint64_t index = order_(share.position(row) % dataset_.size());
+      const auto [index, visit] =
+          sampling_.draw(share, sampler_, share.position(row) % share.length);
+      const Collection::Member member = sampling_.collection().find(index);
       const uint64_t guess = arrived_ == 0 ? kFirstGuess : arrived_bytes_ / arrived_;
-      const uint64_t bytes = footprint(dataset_.listed_size(index).value_or(guess));
+      const uint64_t bytes = footprint(stored_size(member).value_or(guess));
       held_[row % held_.size()] = {bytes, true};
       held_bytes_ += bytes;
       ++held_rows_;
       note_peak(context_.peak_in_flight, ++in_flight_);
       lock.unlock();
-      ImageSink::start(dataset_, {.row = row, .index = index}, context_,
-                       [this](Sample sample) { arrive(std::move(sample)); });
+      fetch_sample(member, {.row = row, .index = index, .visit = visit}, context_,
+                   [this](Sample sample) { arrive(std::move(sample)); });
       lock.lock();
     }
   }
@@ -181,7 +129,7 @@ class ObjectFeed final : public Feed {
   size_t first_window() const {
     bool remote = true;
     try {
-      remote = dataset_.object(0).store->capabilities().remote;
+      remote = sampling_.collection().datasets().front()->object(0).store->capabilities().remote;
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a bad URL fails in its own row.
     }
     return std::min<size_t>(std::max(remote ? 128 : 32, 4 * context_.options.threads),
@@ -190,9 +138,9 @@ class ObjectFeed final : public Feed {
 
   static constexpr uint64_t kFirstGuess = 256 * kKiB;
 
-  const ObjectDataset& dataset_;
+  const Sampling& sampling_;
+  const SamplerOrder* const sampler_;
   const FeedContext context_;
-  const Permutation order_;
 
   std::mutex mutex_;
   std::condition_variable_any changed_;
@@ -204,13 +152,14 @@ class ObjectFeed final : public Feed {
   size_t in_flight_ = 0;
   uint64_t arrived_ = 0;
   uint64_t arrived_bytes_ = 0;
-  std::thread thread_;
+  std::jthread thread_;
 };
 
 }  // namespace
 
-std::unique_ptr<Feed> make_feed(const ObjectDataset& dataset, FeedContext context) {
-  return std::make_unique<ObjectFeed>(dataset, std::move(context));
+std::unique_ptr<Feed> make_sample_feed(const Sampling& sampling, const SamplerOrder* sampler,
+                                       FeedContext context) {
+  return std::make_unique<SampleFeed>(sampling, sampler, std::move(context));
 }
 
 }  // namespace headrace::image
