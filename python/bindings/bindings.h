@@ -57,5 +57,6 @@ void bind_identity(nb::module_& module);
 void bind_values(nb::module_& module);
 void bind_checkpoint_bench(nb::module_& module);
 void bind_save(nb::module_& module);
+void bind_files(nb::module_& module);
 
 }  // namespace headrace::python

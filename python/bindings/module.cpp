@@ -19,6 +19,7 @@ NB_MODULE(_core, module) {
   bind_log(module);
   bind_image(module);
   bind_request_log(module);
+  bind_files(module);
   bind_checkpoint(module);
   bind_load(module);
   bind_identity(module);

@@ -12,6 +12,7 @@ from headrace._errors import (
     UnavailableError,
     UsageError,
 )
+from headrace._files import FileInfo, download, list_files
 from headrace._images.dataset import ImageDataset, fetch, list_images
 from headrace._images.loader import Batch, ImageLoader
 from headrace._images.transforms import EvalTransform, TrainTransform, decode
@@ -25,6 +26,7 @@ __all__ = [
     "Checkpoint",
     "Error",
     "EvalTransform",
+    "FileInfo",
     "ImageDataset",
     "ImageLoader",
     "InvalidDataError",
@@ -36,7 +38,9 @@ __all__ = [
     "UnavailableError",
     "UsageError",
     "decode",
+    "download",
     "fetch",
+    "list_files",
     "list_images",
     "open",
 ]

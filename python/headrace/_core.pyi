@@ -131,6 +131,13 @@ def record_requests() -> None: ...
 
 def take_requests() -> list[tuple[float, float, float, int, int]]: ...
 
+def list_files(url: bytes, storage_options: Mapping[str, str], include: Sequence[str], exclude: Sequence[str]) -> list[tuple[bytes, int]]: ...
+
+def download(url: bytes, storage_options: Mapping[str, str], dest: bytes | None, include: Sequence[str], exclude: Sequence[str], progress: bool | None, resume: bool) -> tuple[bytes, bytes]:
+    """
+    The folder, and the look-ups with which `open_checkpoint` opens the same commit.
+    """
+
 class TensorInfo:
     """A stored tensor."""
 

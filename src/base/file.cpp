@@ -81,7 +81,7 @@ std::string cache_directory() {
   if (auto path = environment_variable("HEADRACE_CACHE")) return *path;
   if (auto path = environment_variable("XDG_CACHE_HOME")) return *path + "/headrace";
   if (auto path = environment_variable("HOME")) return *path + "/.cache/headrace";
-  fail(ErrorKind::kUsage, "no folder for fixtures: set HEADRACE_CACHE or HOME");
+  fail(ErrorKind::kUsage, "no folder for the cache: set HEADRACE_CACHE or HOME");
 }
 
 }  // namespace headrace

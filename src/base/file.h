@@ -34,7 +34,8 @@ void write_file(const std::string& path, std::string_view content);
 /// Writes all of `content`; `name` is for the error.
 void write_all(int fd, std::string_view content, std::string_view name);
 
-/// Where generated fixtures are kept: $HEADRACE_CACHE, else "headrace" in the user's cache folder.
+/// Where fixtures and downloads are kept: $HEADRACE_CACHE, else "headrace" in the user's cache
+/// folder.
 std::string cache_directory();
 
 }  // namespace headrace

@@ -11,6 +11,8 @@ void add_compare(Command& program);
 void add_report(Command& program);
 void add_prepare(Command& program);
 void add_convert(Command& program);
+void add_ls(Command& program);
+void add_cp(Command& program);
 void add_inspect(Command& program);
 void add_plan(Command& program);
 void add_serve(Command& program);
@@ -24,6 +26,8 @@ inline void add_commands(Command& program) {
   add_compare(program);
   add_report(program);
   add_prepare(program);
+  add_ls(program);
+  add_cp(program);
   add_inspect(program);
   add_plan(program);
   add_convert(program);
