@@ -12,7 +12,7 @@ namespace {
 using namespace nb::literals;
 using Kind = Value::Kind;
 
-/// The readers only let through the names of harmless classes and of dtypes.
+/// The readers only let through the names of harmless classes and constants.
 nb::object import_name(const std::string& name) {
   const size_t dot = name.rfind('.');
   return nb::module_::import_(name.substr(0, dot).c_str()).attr(name.c_str() + dot + 1);
@@ -56,9 +56,27 @@ struct Builder {
     }
     if (!value.items.empty() && nb::len(dict) == 0) return {};
     for (const Value& attributes : value.attributes) {
-      if (!find_unknown_class(attributes)) dict.attr("__dict__").attr("update")(build(attributes));
+      if (value.text == kDefaultDictClass) {
+        dict.attr("default_factory") = build(attributes);
+      } else if (!find_unknown_class(attributes)) {
+        set_state(dict, attributes);
+      }
     }
     return dict;
+  }
+
+  void set_state(nb::handle object, const Value& state) const {
+    if (state.kind == Kind::kDict) {
+      object.attr("__dict__").attr("update")(build(state));
+    } else {
+      object.attr("__setstate__")(build(state));
+    }
+  }
+
+  nb::object build_call(const Value& value) const {
+    nb::object result = import_name(value.text)(*build_items(value));
+    for (const Value& state : value.attributes) set_state(result, state);
+    return result;
   }
 
   nb::object build(const Value& value) const {
@@ -87,9 +105,8 @@ struct Builder {
       case Kind::kConstant:
         return import_name(text);
       case Kind::kCall:
-        return import_name(text)(*build_items(value));
+        return build_call(value);
       case Kind::kInlineTensor:
-        if (!make_tensor) fail(ErrorKind::kInvalidData, "a key is an array");
         return make_tensor(text, *build_items(value));
       case Kind::kLeaf:
         return nb::borrow(PyDict_GetItem(leaves.ptr(), nb::cast(text).ptr()));
@@ -99,7 +116,7 @@ struct Builder {
     fail(ErrorKind::kInvalidData, "a key is a {}, which only running its code could rebuild", text);
   }
 
-  /// Python's own objections, such as to a list for a key, mean that the file is damaged.
+  /// Python's own objections, such as to a list for a key, are faults of the file.
   nb::object build_checked(const Value& value, const std::string& context) const {
     try {
       return with_context(context, [&] { return build(value); });
@@ -109,6 +126,20 @@ struct Builder {
     }
   }
 };
+
+std::string remedy_for(const Checkpoint& checkpoint, const std::string& name,
+                       std::string_view unknown) {
+  std::string_view to_keep = "use torch.load with weights_only=False";
+  if (checkpoint.format == Format::kDcp) {
+    to_keep = checkpoint.values.at(name).archive_size > 0 ? "give trusted=True to a Reader"
+                                                          : "use torch's own reader";
+  }
+  return fmt::format("if you trust the checkpoint, {}{}", to_keep,
+                     names_weights(unknown)
+                         ? ""
+                         : "; to do without the value, leave it out of the keys or give "
+                           "skip_unknown=True to load");
+}
 
 nb::typed<nb::dict, nb::str, nb::any> read_python_values(const Checkpoint& checkpoint,
                                                          const std::vector<std::string>& names,
@@ -124,11 +155,16 @@ nb::typed<nb::dict, nb::str, nb::any> read_python_values(const Checkpoint& check
   for (size_t i = 0; i < names.size(); ++i) {
     const std::string context = fmt::format("{}: '{}'", checkpoint.location.url(), names[i]);
     if (const std::optional<std::string> unknown = find_unknown_class(values[i])) {
+      // Leaving out all there is would pass for an empty checkpoint.
+      if (checkpoint.structure.kind == Kind::kLeaf) {
+        fail(ErrorKind::kInvalidData,
+             "{}: is one object that holds a {}, which only running its code could rebuild; if you "
+             "trust it, use torch.load with weights_only=False, and save its state_dict()",
+             checkpoint.location.url(), *unknown);
+      }
       if (skip_unknown) continue;
-      fail(ErrorKind::kInvalidData,
-           "{} holds a {}, which only running its code could rebuild; leave it out of the "
-           "keys, or give skip_unknown=True to load or trusted=True to a Reader",
-           context, *unknown);
+      fail(ErrorKind::kInvalidData, "{} holds a {}, which only running its code could rebuild; {}",
+           context, *unknown, remedy_for(checkpoint, names[i], *unknown));
     }
     result[nb::cast(names[i])] = builder.build_checked(values[i], context);
   }
@@ -147,8 +183,9 @@ nb::typed<nb::list, nb::bytes> read_python_archives(const Checkpoint& checkpoint
   return result;
 }
 
-nb::object nest(const Checkpoint& checkpoint, const nb::dict& leaves) {
-  const Builder builder{.leaves = leaves};
+nb::object nest(const Checkpoint& checkpoint, const nb::dict& leaves,
+                const nb::callable& make_tensor) {
+  const Builder builder{make_tensor, leaves};
   const nb::object nested = builder.build_checked(checkpoint.structure, checkpoint.location.url());
   return nested.is_valid() ? nested : nb::dict();
 }
@@ -159,7 +196,7 @@ void bind_values(nb::module_& module) {
   module.def("read_values", read_python_values, "checkpoint"_a, "names"_a, "skip_unknown"_a,
              "make_tensor"_a, "counters"_a);
   module.def("read_value_archives", read_python_archives, "checkpoint"_a, "names"_a, "counters"_a);
-  module.def("nest", nest, "checkpoint"_a, "leaves"_a);
+  module.def("nest", nest, "checkpoint"_a, "leaves"_a, "make_tensor"_a);
 }
 
 }  // namespace headrace::python

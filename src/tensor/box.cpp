@@ -9,12 +9,18 @@
 namespace headrace {
 
 std::optional<Box> intersect(const Box& a, const Box& b) {
+  // Most boxes that are tried miss, so nothing is allocated for them.
+  for (size_t d = 0; d < a.shape.size(); ++d) {
+    if (std::min(a.origin[d] + a.shape[d], b.origin[d] + b.shape[d]) <=
+        std::max(a.origin[d], b.origin[d])) {
+      return std::nullopt;
+    }
+  }
   Box common = a;
   for (size_t d = 0; d < a.shape.size(); ++d) {
     common.origin[d] = std::max(a.origin[d], b.origin[d]);
     common.shape[d] =
         std::min(a.origin[d] + a.shape[d], b.origin[d] + b.shape[d]) - common.origin[d];
-    if (common.shape[d] <= 0) return std::nullopt;
   }
   return common;
 }

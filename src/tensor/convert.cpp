@@ -113,9 +113,23 @@ void drop_leaves(Value& node, const std::vector<std::string>& names) {
   }
 }
 
+/// Dropping is no remedy for weights that cannot be rebuilt, nor possible for all that there is.
+void check_weights_are_known(const Checkpoint& source, bool may_drop) {
+  const bool is_one_object = source.structure.kind == Value::Kind::kLeaf;
+  for (const auto& [name, stored] : source.values) {
+    const std::optional<std::string> unknown = find_unknown_class(stored.value);
+    if (!unknown || !(is_one_object || (!may_drop && names_weights(*unknown)))) continue;
+    fail(ErrorKind::kInvalidData,
+         "{}: '{}' holds a {}, which only running its code could rebuild; if you trust the "
+         "checkpoint, load it with torch and save a state_dict() of dense tensors",
+         source.location.url(), name, *unknown);
+  }
+}
+
 /// Puts the plain values into `state`, and returns the sorted names of those left out.
 std::vector<std::string> take_values(const Checkpoint& source, Format format, bool may_drop,
                                      State& state, const IoContext& io) {
+  check_weights_are_known(source, may_drop);
   std::vector<std::string> names;
   names.reserve(source.values.size());
   for (const auto& [name, stored] : source.values) names.push_back(name);

@@ -25,7 +25,7 @@ using FileEnds = std::map<std::string, uint64_t>;
 std::optional<std::string> stored_metadata(const Location& folder, const IoContext& io) {
   const Location file = folder.child(kDcpMetadataName);
   try {
-    return read_bytes(*file.store, {file.key}, limits::kPickleBytes, io).bytes;
+    return read_bytes(*file.store, {file.key}, limits::kDcpMetadataBytes, io).bytes;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kNotFound) throw;
     return std::nullopt;
@@ -81,9 +81,9 @@ std::vector<std::string> remove_files(const Location& folder, const FileNames& n
 
 /// Makes the checks that opening makes of `bytes`.
 FileEnds check_metadata(std::string_view bytes) {
-  if (bytes.size() > limits::kPickleBytes) {
+  if (bytes.size() > limits::kDcpMetadataBytes) {
     fail(ErrorKind::kInvalidData, "its metadata is past the limit of {}",
-         format_bytes(limits::kPickleBytes));
+         format_bytes(limits::kDcpMetadataBytes));
   }
   const DcpMetadata metadata = parse_dcp_metadata(bytes);
   check_tiling(metadata);

@@ -7,6 +7,7 @@
 #include "tensor/formats/plain_values.h"
 #include "tensor/formats/safetensors.h"
 #include "tensor/formats/torch_save.h"
+#include "tensor/formats/torch_save_old.h"
 #include "tensor/formats/zip_layout.h"
 #include "tensor/sharding.h"
 
@@ -78,6 +79,12 @@ void torch_archive(std::string_view input) {
 
 void torch_pickle(std::string_view input) { torch_archive(archive_around(input)); }
 
+void old_torch_file(std::string_view input) {
+  SparseObject whole(bytes_of(input));
+  try_each([&] { require_in_file(parse_old_torch_save(whole), input.size()); },
+           [&] { find_unknown_class(parse_old_torch_value(whole)); });
+}
+
 /// A whole file, or a header without its length, a zero byte and the data.
 void safetensors_file(std::string_view input) {
   const auto check = [](std::string_view file) {
@@ -112,6 +119,34 @@ void dcp_metadata(std::string_view input) {
   paths_of(structure_of(metadata.paths));
 }
 
+/// The metadata, and straight after it the one data file.
+void dcp_folder(std::string_view input) {
+  const std::string folder = scratch_folder() + "/dcp";
+  std::filesystem::create_directories(folder);
+  const std::string_view data = input.substr(Pickle(input).byte_size());
+  write_file(folder + "/.metadata", input.substr(0, input.size() - data.size()));
+  write_file(folder + "/__0_0.distcp", data);
+  Checkpoint checkpoint = open_checkpoint(open_location(folder), {});
+  paths_of(checkpoint.structure);
+  for (auto& [name, tensor] : checkpoint.index.tensors) {
+    for (StoredChunk& chunk : tensor.chunks) {
+      const std::pair wanted(&chunk, tensor.dtype);
+      locate_chunks(checkpoint, {&wanted, 1}, {});
+      if (chunk.compressed) continue;
+      require_in_file(tensor.dtype, chunk.box.shape, chunk.strides, chunk.offset,
+                      checkpoint.index.objects.at(chunk.object).size);
+    }
+  }
+  for (const auto& [name, value] : checkpoint.values) read_values(checkpoint, {&name, 1}, {});
+}
+
+void saved_offsets(std::string_view input) {
+  for (const auto& [name, origin] : parse_saved_offsets(input)) {
+    require(std::ranges::all_of(origin, [](int64_t start) { return start >= 0; }),
+            "no piece starts before its tensor");
+  }
+}
+
 void sharding_spec(std::string_view input) {
   constexpr int kRanks = 4;
   const TensorIndex index{.tensors = {{"w", {DType::kF32, {8, 4}}}, {"b", {DType::kU8, {4}}}}};
@@ -132,7 +167,9 @@ void sharding_spec(std::string_view input) {
 Targets checkpoint_targets() {
   return {{"safetensors", safetensors_file}, {"shard-index", shard_index},
           {"pickle", torch_pickle},          {"zip", torch_archive},
-          {"dcp-metadata", dcp_metadata},    {"sharding-spec", sharding_spec}};
+          {"dcp-metadata", dcp_metadata},    {"sharding-spec", sharding_spec},
+          {"old-torch", old_torch_file},     {"dcp-folder", dcp_folder},
+          {"saved-offsets", saved_offsets}};
 }
 
 }  // namespace headrace::fuzz

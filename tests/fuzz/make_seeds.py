@@ -1,12 +1,16 @@
 """Writes valid inputs for each fuzz target to FOLDER/TARGET, with the formats' own libraries."""
 
+import argparse
 import collections
+import datetime
 import io
+import itertools
 import json
 import struct
 import sys
 import tarfile
 import tempfile
+import uuid
 import warnings
 import zipfile
 from pathlib import Path
@@ -16,8 +20,13 @@ import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
 from PIL import Image, PngImagePlugin
+from torch.distributed.checkpoint._extension import ZStandard
+from torch.distributed.checkpoint.filesystem import SerializationFormat
 
 ROOT = Path(__file__).resolve().parents[2]
+sys.path.append(str(ROOT / "tests" / "python"))
+
+from old_files import tar_checkpoint  # noqa: E402
 
 
 def written(write):
@@ -35,13 +44,26 @@ def states():
         {"p": torch.nn.Parameter(weight.bfloat16()), "fp8": weight.to(torch.float8_e4m3fn)},
         {"step": 2**70, "rate": 0.1, 3: (None, True, b"\xff", "é"), "size": weight.shape},
         {"counts": collections.Counter("ab"), "set": {1}, "dtype": torch.int8, "np": np.ones(2)},
+        {"args": argparse.Namespace(losses=collections.deque([weight], 3), extra=io.BytesIO(b"a"))},
+        [datetime.datetime(2020, 1, 2, tzinfo=datetime.timezone.utc), uuid.UUID(int=1), range(3)],
+        [np.eye(2, 3).T, np.array(["é"]), np.datetime64(1, "s"), {np.int8(-1): np.dtype(">f4")}],
     ]
 
 
 def torch_archives():
     for state in states():
-        for protocol in (2, 5):
+        for protocol in (0, 2, 5):
             yield written(lambda out, s=state, p=protocol: torch.save(s, out, pickle_protocol=p))
+
+
+def old_torch_files():
+    for state in states():
+        for protocol in (0, 2):
+            out = io.BytesIO()
+            torch.save(state, out, pickle_protocol=protocol, _use_new_zipfile_serialization=False)
+            yield out.getvalue()
+    weight = torch.arange(12.0).reshape(3, 4)
+    yield tar_checkpoint({"w": weight, "view": weight[1:].T, "step": 1})
 
 
 def pickles():
@@ -72,6 +94,20 @@ def dcp_metadata():
             warnings.simplefilter("ignore")
             dcp.save(state, checkpoint_id=folder, no_dist=True)
             yield Path(folder, ".metadata").read_bytes()
+
+
+def dcp_folders():
+    optimizer = {"state": {0: {"step": torch.tensor(1)}}, "param_groups": [{"params": [0]}]}
+    schedule = {"milestones": {3: 1}, "gamma": 0.1, "last_epoch": 0}
+    for state in ({"w": torch.ones(2, 3), "optimizer": optimizer}, schedule):
+        for items, extensions in itertools.product(SerializationFormat, (None, [ZStandard()])):
+            with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                writer = dcp.FileSystemWriter(
+                    folder, serialization_format=items, _extensions=extensions
+                )
+                dcp.save(state, storage_writer=writer, no_dist=True)
+                yield b"".join(Path(folder, n).read_bytes() for n in (".metadata", "__0_0.distcp"))
 
 
 def sharding_spec():
@@ -193,6 +229,9 @@ def seeds():
         "pickle": pickles(),
         "zip": [*torch_archives(), written(zip64_archive)],
         "dcp-metadata": dcp_metadata(),
+        "old-torch": old_torch_files(),
+        "dcp-folder": dcp_folders(),
+        "saved-offsets": [{"w": {"saved_offsets": [2, 0]}, "scalar": {"saved_offsets": []}}],
         "sharding-spec": [sharding_spec()],
         "tar": tar_shards(),
         "url-table": [

@@ -1,7 +1,10 @@
 """State dicts with every kind of content, stock readers and writers, and an exact comparison."""
 
+import argparse
 import collections
+import io
 import pathlib
+import types
 
 import numpy as np
 import safetensors.torch
@@ -75,11 +78,17 @@ def assert_same(got, want, place="state"):
         assert _bytes_of(got) == _bytes_of(want), place
         return
     assert type(got) is type(want), place
+    for attribute in ("maxlen", "default_factory", "tzinfo"):
+        assert getattr(got, attribute, None) == getattr(want, attribute, None), place
     if isinstance(want, dict):
         assert got.keys() == want.keys(), place
         for key in want:
             assert_same(got[key], want[key], f"{place}.{key}")
-    elif isinstance(want, list | tuple):
+    elif isinstance(want, argparse.Namespace | types.SimpleNamespace):
+        assert_same(vars(got), vars(want), place)
+    elif isinstance(want, io.BytesIO):
+        assert (got.getvalue(), got.tell()) == (want.getvalue(), want.tell()), place
+    elif isinstance(want, list | tuple | collections.deque):
         for position, (a, b) in enumerate(zip(got, want, strict=True)):
             assert_same(a, b, f"{place}.{position}")
     elif isinstance(want, np.ndarray):
@@ -103,6 +112,9 @@ def _load_with_stock_dcp(folder):
     state = {}
     reader = dcp.FileSystemReader(folder)
     _load_state_dict(state, reader, planner=_EmptyStateDictLoadPlanner(), no_dist=True)
+    if optimizer := state.get("optimizer"):  # DCP made its keys text.
+        params = {str(key): key for group in optimizer["param_groups"] for key in group["params"]}
+        optimizer["state"] = {params[key]: value for key, value in optimizer["state"].items()}
     return state
 
 

@@ -57,9 +57,9 @@ def test_nesting_and_plain_values_are_kept(cli, tmp_path, before, after):
 
 def test_values_that_cannot_be_written_are_left_out_only_on_request(cli, tmp_path):
     weights = {"w": torch.ones(2)}
-    source = save_with_stock(weights | {"step": 3, "args": argparse.Namespace()}, tmp_path / "a.pt")
+    source = save_with_stock(weights | {"step": 3, "args": random.Random()}, tmp_path / "a.pt")
     for name, cause, kept in [
-        ("b.pt", "'args' holds a argparse.Namespace", weights | {"step": 3}),
+        ("b.pt", "'args' holds a random.Random", weights | {"step": 3}),
         ("b.safetensors", "safetensors holds only tensors", weights),
     ]:
         assert cause in cli("convert", source, tmp_path / name, status=2).stderr

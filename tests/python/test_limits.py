@@ -79,7 +79,7 @@ def test_a_checkpoint_past_a_limit(refusal, tmp_path, name):
     [
         ("model.safetensors", struct.pack("<Q", 1 << 33) + b"{", "100 MB"),
         ("model.safetensors.index.json", b"{", "100 MB"),
-        (".metadata", b"\x80\x04", "268 MB"),
+        (".metadata", b"\x80\x04", "4.00 GB"),
     ],
 )
 def test_huge_metadata_is_not_read(refusal, tmp_path, name, head, limit):

@@ -12,12 +12,15 @@ from headrace import _core
 
 def _make_tensor(kind: str, dtype: str, shape: tuple[int, ...], data: bytes) -> object:
     if kind:
-        array = np.frombuffer(data, dtype).reshape(shape).copy()
-        return array if kind == "numpy.ndarray" else array[()]
+        array = np.frombuffer(data, dtype).reshape(shape) if data else np.zeros(shape, dtype)
+        return array.copy() if kind == "numpy.ndarray" else array[()]
     if dtype == "float4_e2m1fn":
         dtype, shape = "float4_e2m1fn_x2", (*shape[:-1], shape[-1] // 2)
     tensor = torch.empty(shape, dtype=getattr(torch, dtype), device="cpu")
-    tensor.view(-1).view(torch.uint8).numpy()[:] = np.frombuffer(data, np.uint8)
+    if data:  # Not through `numpy()`, after which a storage can never be resized.
+        tensor.view(-1).view(torch.uint8).copy_(
+            torch.frombuffer(bytearray(data), dtype=torch.uint8)
+        )
     return tensor
 
 
@@ -33,7 +36,7 @@ def read_values(
 
 def nest(checkpoint: _core.Checkpoint, leaves: dict[str, Any]) -> Any:
     """Puts `leaves` in their saved places. Others are left out of dicts and are None in lists."""
-    return _core.nest(checkpoint, leaves)
+    return _core.nest(checkpoint, leaves, _make_tensor)
 
 
 def value_archives(

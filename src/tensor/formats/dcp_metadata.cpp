@@ -8,6 +8,8 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "store/operations.h"
+#include "tensor/formats/dcp_integer_keys.h"
+#include "tensor/formats/dcp_safetensors.h"
 #include "tensor/formats/limits.h"
 #include "tensor/formats/pickle.h"
 #include "tensor/formats/torch_types.h"
@@ -30,6 +32,13 @@ Node required(Node object, std::string_view key) {
   return *value;
 }
 
+void check_chunk_count(size_t count) {
+  if (count > limits::kChunks) {
+    fail(ErrorKind::kInvalidData, "past the limit of {} chunks in one checkpoint",
+         format_count(limits::kChunks));
+  }
+}
+
 /// Reads the graph of one Metadata object. It may share any part any number of times, so the
 /// reader charges for all that it copies or compares.
 class MetadataReader {
@@ -40,13 +49,14 @@ class MetadataReader {
     if (!is_dcp_object(root, "Metadata")) {
       fail(ErrorKind::kInvalidData, "it is not the metadata of a DCP checkpoint");
     }
-    read_storage(required(root, "storage_data"));
+    const Node items = required(root, "storage_data");
+    read_storage(items);
     read_paths(root.attribute("planner_data"));
     const Node entries = required(root, "state_dict_metadata");
     check_entry_count(entries.size() / 2);
     for (size_t i = 0; i < entries.size(); i += 2) {
       const std::string name(name_in(entries[i]));
-      with_context("'" + name + "'", [&] { read_entry(name, entries[i + 1]); });
+      with_context("'" + name + "'", [&] { read_entry(name, entries[i + 1], items); });
     }
     return std::move(metadata_);
   }
@@ -69,19 +79,27 @@ class MetadataReader {
     return shape;
   }
 
-  /// Names a chunk, or with an empty origin a plain value or a scalar.
-  static std::string item_key(std::string_view name, const Shape& origin) {
-    std::string key(1, static_cast<char>(origin.size()));
-    return key.append(text_of(std::as_bytes(std::span(origin)))).append(name);
+  /// Sorts the items by name only, so that the look-up of one tensor's chunks stays small.
+  void read_storage(Node items) {
+    check_chunk_count(items.size() / 2);
+    for (size_t i = 0; i < items.size(); i += 2) {
+      const std::string_view name = required(items[i], "fqn").text();
+      charge(name.size() / 8);
+      item_positions_[name].push_back(i);
+      check_entry_count(item_positions_.size());
+    }
   }
 
-  void read_storage(Node items) {
-    for (size_t i = 0; i < items.size(); i += 2) {
+  /// Where each chunk of a tensor is stored, by origin. That of a plain value or scalar is empty.
+  using Places = std::map<Shape, Node>;
+
+  Places places_of(std::string_view name, Node items) {
+    Places places;
+    for (const uint32_t i : item_positions_[name]) {
       const std::optional<Node> origin = items[i].attribute("offset");
-      storage_.insert_or_assign(
-          item_key(name_in(required(items[i], "fqn")), origin ? shape_in(*origin) : Shape()),
-          items[i + 1]);
+      places.insert_or_assign(origin ? shape_in(*origin) : Shape(), items[i + 1]);
     }
+    return places;
   }
 
   /// A custom planner may keep anything here; whatever is not a path is passed over.
@@ -113,19 +131,23 @@ class MetadataReader {
     return path;
   }
 
-  StoredValue find_item(std::string_view name, const Shape& origin) {
-    charge(name.size());
-    const auto found = storage_.find(item_key(name, origin));
-    if (found == storage_.end()) fail(ErrorKind::kInvalidData, "no file is named for it");
+  StoredValue find_item(const Places& places, const Shape& origin) {
+    const auto found = places.find(origin);
+    if (found == places.end()) fail(ErrorKind::kInvalidData, "no file is named for it");
     const Node info = found->second;
     if (info.name() != kDcpStorageInfo) {
       fail(ErrorKind::kInvalidData,
            "a custom storage writer saved it (as {}); use the reader that goes with that writer",
            class_name_of(info));
     }
-    const std::string_view file = name_in(required(info, "relative_path"));
+    const std::string_view file = required(info, "relative_path").text();
+    charge(file.size() / 8);
     const auto [position, added] = file_positions_.emplace(file, metadata_.files.size());
-    if (added) check_relative_path(metadata_.files.emplace_back(file));
+    if (added) {
+      check_name(file);
+      charge(file.size());
+      check_relative_path(metadata_.files.emplace_back(file));
+    }
     const int64_t offset = required(info, "offset").integer();
     const int64_t length = required(info, "length").integer();
     if (offset < 0 || length <= 0) fail(ErrorKind::kInvalidData, "its place in a file is invalid");
@@ -149,36 +171,46 @@ class MetadataReader {
     return true;
   }
 
-  void read_entry(const std::string& name, Node entry) {
+  void read_entry(const std::string& name, Node entry, Node items) {
     if (metadata_.tensors.contains(name) || metadata_.values.contains(name)) {
       fail(ErrorKind::kInvalidData, "it is listed twice");
     }
     metadata_.paths.emplace_back(name, path_of(name));
+    const Places places = places_of(name, items);
     if (is_dcp_object(entry, "BytesStorageMetadata")) {
-      metadata_.values.emplace(name, find_item(name, {}));
-    } else {
-      metadata_.tensors.emplace(name, read_tensor(name, entry));
+      metadata_.values.emplace(name, find_item(places, {}));
+      return;
     }
-  }
-
-  TensorInfo read_tensor(const std::string& name, Node entry) {
     const Node properties = required(entry, "properties");
     const std::string_view dtype_name = properties.state().kind() == Kind::kTuple
                                             ? properties.state()[0].name()
                                             : required(properties, "dtype").name();
-    const std::optional<DType> dtype = dtype_from_torch_name(dtype_name);
-    if (!dtype) fail(ErrorKind::kInvalidData, "its dtype {} is not supported", dtype_name);
-    TensorInfo tensor{*dtype, from_torch_counts(*dtype, shape_in(required(entry, "size")))};
+    if (const std::optional<DType> dtype = dtype_from_torch_name(dtype_name)) {
+      metadata_.tensors.emplace(name, read_tensor(*dtype, entry, places));
+      return;
+    }
+    // The rest of the checkpoint can still be read, and its files are still a part of it.
+    for (const auto& [origin, place] : places) find_item(places, origin);
+    metadata_.values[name].value =
+        Value::of(Value::Kind::kUnknown, fmt::format("torch.Tensor (of {})", dtype_name));
+  }
+
+  TensorInfo read_tensor(DType dtype, Node entry, const Places& places) {
+    TensorInfo tensor{dtype, from_torch_counts(dtype, shape_in(required(entry, "size")))};
     byte_count(tensor.dtype, tensor.shape);
 
     const Node chunks = required(entry, "chunks");
+    check_chunk_count(chunk_count_ += chunks.size());
+    charge(chunks.size() * sizeof(StoredChunk));
+    tensor.chunks.reserve(chunks.size());
     for (size_t i = 0; i < chunks.size(); ++i) {
-      const Shape origin = shape_in(required(chunks[i], "offsets"));
-      const Shape sizes = from_torch_counts(*dtype, shape_in(required(chunks[i], "sizes")));
-      if (element_count(sizes) == 0) continue;
-      const StoredValue item = find_item(name, origin);
+      Box box{shape_in(required(chunks[i], "offsets")),
+              from_torch_counts(dtype, shape_in(required(chunks[i], "sizes")))};
+      if (element_count(box.shape) == 0) continue;
+      const StoredValue item = find_item(places, box.origin);
       // A packed scalar gains a dimension.
-      Box box{origin.empty() ? Shape(sizes.size()) : from_torch_counts(*dtype, origin), sizes};
+      box.origin = box.origin.empty() ? Shape(box.shape.size())
+                                      : from_torch_counts(dtype, std::move(box.origin));
       tensor.chunks.push_back(
           {std::move(box), item.object, item.offset, {}, item.archive_size, item.compressed});
     }
@@ -187,7 +219,8 @@ class MetadataReader {
 
   DcpMetadata metadata_;
   uint64_t room_ = 0;
-  std::unordered_map<std::string, Node> storage_;
+  size_t chunk_count_ = 0;
+  std::unordered_map<std::string_view, std::vector<uint32_t>> item_positions_;
   std::unordered_map<std::string_view, Node> paths_;
   std::unordered_map<std::string_view, uint32_t> file_positions_;
 };
@@ -215,10 +248,27 @@ uint64_t stretched_volume(const Box& box) {
   return volume;
 }
 
+/// Gigabytes that are no pickle are refused by their first bytes.
+void check_start_of_large_metadata(const Folder& folder, const IoContext& io) {
+  const auto listed = folder.files().find(kDcpMetadataName);
+  if (listed == folder.files().end()) return;
+  const ObjectInfo& object = listed->second;
+  if (object.size < limits::kPickleBytes || object.size > limits::kDcpMetadataBytes) return;
+  Store& store = *folder.location().store;
+  const ReadResult head = read_bytes(store, {object.key, 0, kMiB}, kMiB, io);
+  with_context(store.url(object.key), [&] {
+    try {
+      const Pickle whole(head.bytes);
+    } catch (const PickleEndsEarly&) {
+      return;
+    }
+  });
+}
+
 }  // namespace
 
 DcpMetadata parse_dcp_metadata(std::string_view bytes) {
-  return MetadataReader().run(Pickle(bytes));
+  return MetadataReader().run(Pickle(bytes, Pickle::Allowance::kGrowing));
 }
 
 void check_tiling(const DcpMetadata& metadata) {
@@ -241,8 +291,10 @@ void check_tiling(const DcpMetadata& metadata) {
 
 Checkpoint open_dcp(const Folder& folder, const IoContext& io) {
   const Location location = folder.location().child(kDcpMetadataName);
-  const ReadResult file = read_bytes(*location.store, {location.key}, limits::kPickleBytes, io);
-  Checkpoint checkpoint{.format = Format::kDcp};
+  check_start_of_large_metadata(folder, io);
+  const ReadResult file =
+      read_bytes(*location.store, {location.key}, limits::kDcpMetadataBytes, io);
+  Checkpoint checkpoint{folder.location(), Format::kDcp};
   DcpMetadata metadata;
   with_context(location.url(), [&] {
     metadata = parse_dcp_metadata(file.bytes);
@@ -256,6 +308,7 @@ Checkpoint open_dcp(const Folder& folder, const IoContext& io) {
   checkpoint.files.push_back(file.object);
 
   const auto check_present = [&](const auto& item) {
+    if (item.archive_size == 0) return;
     const ObjectInfo& object = checkpoint.index.objects[item.object];
     if (item.offset + item.archive_size > object.size) {
       fail(
@@ -269,6 +322,8 @@ Checkpoint open_dcp(const Folder& folder, const IoContext& io) {
   for (const auto& [name, tensor] : checkpoint.index.tensors) {
     std::ranges::for_each(tensor.chunks, check_present);
   }
+  locate_safetensors_chunks(checkpoint, io);
+  restore_integer_keys(checkpoint, io);
   return checkpoint;
 }
 

@@ -18,7 +18,7 @@ class MetadataEncoder {
       key("storage_meta").none();
       key("version").string("1.0.0");
     });
-    return out_.finish();
+    return out_.finish(limits::kDcpMetadataBytes);
   }
 
  private:

@@ -11,7 +11,11 @@ inline constexpr uint64_t kJsonBytes = 100'000'000;
 inline constexpr size_t kJsonKeyBytes = kMiB;
 /// A pickle, a zip directory or one plain value.
 inline constexpr uint64_t kPickleBytes = 256 * kMiB;
-/// The numbers, strings, containers and other objects of one pickle.
+/// DCP's `.metadata`, which takes 100 to 250 bytes for each chunk.
+inline constexpr uint64_t kDcpMetadataBytes = 4'000'000'000;
+/// The chunks of all tensors in one DCP checkpoint.
+inline constexpr size_t kChunks = 16'000'000;
+/// The strings, containers and other objects of one pickle. Small integers do not count.
 inline constexpr size_t kPickleObjects = 16'000'000;
 /// The distinct classes and functions that one pickle names.
 inline constexpr size_t kPickleNames = 65'536;

@@ -4,8 +4,9 @@
 #include <utility>
 
 #include "base/error.h"
-#include "tensor/formats/limits.h"
+#include "base/units.h"
 #include "tensor/formats/little_endian.h"
+#include "tensor/formats/numpy_values.h"
 #include "tensor/formats/plain_values.h"
 #include "tensor/formats/torch_types.h"
 
@@ -148,7 +149,8 @@ void PickleWriter::tensor(const TensorSource& source) {
 }
 
 void PickleWriter::inline_tensor(const Value& value) {
-  TensorSource source{.dtype = dtype_from_name(value.items.at(0).text).value_or(DType::kU8)};
+  const std::string& dtype = value.items.at(0).text;
+  TensorSource source{.dtype = dtype_from_name(dtype).value_or(DType::kU8)};
   for (const Value& size : value.items.at(1).items) source.shape.push_back(size.integer);
   const std::string& elements = value.items.at(2).text;
   if (value.text.empty()) {
@@ -157,9 +159,7 @@ void PickleWriter::inline_tensor(const Value& value) {
     tensor(source);
     return;
   }
-  const auto write_dtype = [&] {
-    call("numpy.dtype", [&] { string(numpy_code_of(source.dtype)); });
-  };
+  const auto write_dtype = [&] { call(kNumpyDtype, [&] { string(dtype); }); };
   if (value.text == kNumpyScalar) {
     call("numpy._core.multiarray.scalar", [&] {
       write_dtype();
@@ -188,8 +188,13 @@ void PickleWriter::mapping(const Value& mapping, const LeafWriter& write_leaf) {
   };
   if (mapping.text.empty()) {
     dict(items);
-  } else if (mapping.text == "collections.Counter") {
+  } else if (mapping.text == kCounterClass) {
     call(mapping.text, [&] { dict(items); });
+  } else if (mapping.text == kDefaultDictClass) {
+    call(mapping.text, [&] {
+      for (const Value& factory : mapping.attributes) value(factory);
+    });
+    marked(items, Opcode::kSetItems);
   } else {
     call(mapping.text, [] {});
     marked(items, Opcode::kSetItems);
@@ -231,7 +236,12 @@ void PickleWriter::value(const Value& value, const LeafWriter& write_leaf) {
     case ValueKind::kConstant:
       return global(value.text);
     case ValueKind::kCall:
-      return call(value.text, items);
+      call(value.text, items);
+      for (const Value& state : value.attributes) {
+        this->value(state);
+        put(Opcode::kBuild);
+      }
+      return;
     case ValueKind::kInlineTensor:
       return inline_tensor(value);
     case ValueKind::kLeaf:
@@ -241,12 +251,11 @@ void PickleWriter::value(const Value& value, const LeafWriter& write_leaf) {
   }
 }
 
-const std::string& PickleWriter::finish() {
+const std::string& PickleWriter::finish(uint64_t limit) {
   put(Opcode::kStop);
-  if (bytes_.size() > limits::kPickleBytes) {
-    fail(ErrorKind::kUsage,
-         "the pickle would be past the limit of {} MiB; keep bulk data in tensors",
-         limits::kPickleBytes / kMiB);
+  if (bytes_.size() > limit) {
+    fail(ErrorKind::kUsage, "the pickle would be past the limit of {}; keep bulk data in tensors",
+         format_bytes(limit));
   }
   return bytes_;
 }

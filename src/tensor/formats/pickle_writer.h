@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tensor/formats/limits.h"
 #include "tensor/formats/pickle_opcodes.h"
 #include "tensor/source.h"
 #include "tensor/value.h"
@@ -44,8 +45,8 @@ class PickleWriter {
   /// `value` must outlive `storages`. Throws kUsage for an object of an unknown class.
   void value(const Value& value, const LeafWriter& write_leaf = {});
 
-  /// Ends the pickle.
-  const std::string& finish();
+  /// Ends the pickle. Throws kUsage if it has more than `limit` bytes.
+  const std::string& finish(uint64_t limit = limits::kPickleBytes);
   /// What the pickle refers to, by position.
   const std::vector<TensorSource>& storages() const { return storages_; }
 

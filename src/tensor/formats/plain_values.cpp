@@ -5,7 +5,9 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "tensor/formats/json_scan.h"
 #include "tensor/formats/limits.h"
+#include "tensor/formats/numpy_values.h"
 
 namespace headrace {
 namespace {
@@ -13,57 +15,79 @@ namespace {
 using Kind = Pickle::Kind;
 using Node = Pickle::Node;
 
-/// A class that only stores its arguments, if they are of these kinds.
+/// A class that only stores its arguments, if they are of these kinds: b for bytes, i for an
+/// integer, l for a list, n for a number, s for a string, t for a tuple and * for anything. The
+/// last letter goes for all further arguments. So no call can be `set(range(10**18))`.
 struct HarmlessClass {
   std::string_view name;
-  Kind first_argument;
+  std::string_view arguments;
+  std::string_view rebuilt_as = name;
 };
 
 constexpr auto kHarmlessClasses = std::to_array<HarmlessClass>({
-    {"builtins.set", Kind::kList},
-    {"builtins.frozenset", Kind::kList},
-    {"builtins.complex", Kind::kFloat},
-    {"pathlib.PosixPath", Kind::kString},
-    {"pathlib._local.PosixPath", Kind::kString},
-    {"torch.Size", Kind::kTuple},
-    {"torch.device", Kind::kString},
-    {"torch.torch_version.TorchVersion", Kind::kString},
+    {"builtins.set", "l"},
+    {"builtins.frozenset", "l"},
+    {"builtins.complex", "n"},
+    {"builtins.range", "i"},
+    {"builtins.slice", "*"},
+    {"datetime.date", "b"},
+    {"datetime.datetime", "b*"},
+    {"datetime.time", "b*"},
+    {"datetime.timedelta", "i"},
+    {"datetime.timezone", "*s"},
+    {"decimal.Decimal", "s"},
+    {"fractions.Fraction", "i"},
+    {"pathlib.PosixPath", "s"},
+    {"pathlib.PurePosixPath", "s"},
+    {"pathlib.PureWindowsPath", "s"},
+    {"pathlib.WindowsPath", "s", "pathlib.PureWindowsPath"},  // It exists only on Windows.
+    {"pathlib._local.PosixPath", "s", "pathlib.PosixPath"},
+    {"pathlib._local.PurePosixPath", "s", "pathlib.PurePosixPath"},
+    {"pathlib._local.PureWindowsPath", "s", "pathlib.PureWindowsPath"},
+    {"pathlib._local.WindowsPath", "s", "pathlib.PureWindowsPath"},
+    {"torch.Size", "t"},
+    {"torch.device", "si"},
+    {"torch.torch_version.TorchVersion", "s"},
+    {"zoneinfo.ZoneInfo", "s"},
 });
+
+/// Types and constants that configurations hold as values, apart from the dtypes of the index.
+// clang-format off
+constexpr auto kHarmlessConstants = std::to_array<std::string_view>({
+    "builtins.Ellipsis", "builtins.bool", "builtins.bytes", "builtins.complex", "builtins.dict",
+    "builtins.float", "builtins.frozenset", "builtins.int", "builtins.list", "builtins.set",
+    "builtins.str", "builtins.tuple",
+    "collections.Counter", "collections.OrderedDict", "collections.deque",
+    "numpy.complex64", "numpy.complex128", "numpy.float16", "numpy.float32", "numpy.float64",
+    "numpy.int8", "numpy.int16", "numpy.int32", "numpy.int64",
+    "numpy.uint8", "numpy.uint16", "numpy.uint32", "numpy.uint64",
+    "torch.channels_last", "torch.channels_last_3d", "torch.contiguous_format",
+    "torch.preserve_format", "torch.strided", "torch.sparse_coo", "torch.sparse_csr",
+    "torch.qint8", "torch.qint32", "torch.quint8", "torch.quint4x2",
+    "torch.per_channel_affine", "torch.per_channel_symmetric", "torch.per_tensor_affine",
+    "torch.per_tensor_symmetric",
+});
+// clang-format on
 
 bool is_container(Kind kind) { return kind >= Kind::kList && kind <= Kind::kFrozenSet; }
 
-const HarmlessClass* harmless_class_of(Node object) {
-  const auto* found = std::ranges::find(kHarmlessClasses, object.name(), &HarmlessClass::name);
-  const Node arguments = object.arguments();
-  const bool fits = found != kHarmlessClasses.end() &&
-                    (arguments.size() == 0 || arguments[0].kind() == found->first_argument);
-  return fits ? found : nullptr;
+bool is_harmless_constant(std::string_view name) {
+  return std::ranges::count(kHarmlessConstants, name) > 0 || dtype_from_torch_name(name);
 }
 
-bool is_numpy_call(Node object, std::string_view function) {
-  const std::string_view name = object.name();
-  return name.starts_with("numpy.") && name.ends_with(function);
+bool is_string(Node node, std::string_view text) {
+  return node.kind() == Kind::kString && node.text() == text;
 }
 
-/// Whether `plain_value_of` looks at what the object holds.
-bool is_looked_into(Node object) {
-  return harmless_class_of(object) != nullptr || dict_view_of(object) ||
-         object.name() == "_codecs.encode" || object.name() == "builtins.bytearray" ||
-         is_numpy_call(object, ".scalar") || is_numpy_call(object, "._reconstruct");
-}
-
-/// Protocol 2 writes bytes as the string whose Latin-1 encoding they are.
-std::optional<std::string> bytes_in(Node node) {
-  if (node.kind() == Kind::kBytes || node.kind() == Kind::kByteArray) {
-    return std::string(node.text());
-  }
-  if (node.is_call_of("builtins.bytes") && node.arguments().size() == 0) return "";
-  if (!node.is_call_of("_codecs.encode") || node.arguments()[1].text() != "latin1") {
+/// The bytes of `arguments` (text, "latin1"), which is how protocols before 3 write them.
+std::optional<std::string> latin1_bytes(Node arguments) {
+  if (arguments.size() != 2 || arguments[0].kind() != Kind::kString ||
+      !(is_string(arguments[1], "latin1") || is_string(arguments[1], "latin-1"))) {
     return std::nullopt;
   }
   std::string bytes;
   uint8_t lead = 0;
-  for (const auto unit : node.arguments()[0].text()) {
+  for (const auto unit : arguments[0].text()) {
     const auto byte = static_cast<uint8_t>(unit);
     if (byte >= 0xc0) {
       lead = byte;
@@ -74,31 +98,7 @@ std::optional<std::string> bytes_in(Node node) {
   return bytes;
 }
 
-Value inline_tensor(std::string_view type, DType dtype, const Shape& shape, std::string bytes) {
-  Value sizes{.kind = Value::Kind::kTuple};
-  for (const int64_t size : shape) sizes.items.push_back(Value::of_int(size));
-  Value tensor = Value::of(Value::Kind::kInlineTensor, std::string(type));
-  tensor.items.push_back(Value::of_string(std::string(name_of(dtype))));
-  tensor.items.push_back(std::move(sizes));
-  tensor.items.push_back(Value::of(Value::Kind::kBytes, std::move(bytes)));
-  return tensor;
-}
-
-/// Unset unless the dtype is a little-endian number and the bytes fit the shape.
-std::optional<Value> numpy_value(std::string_view type, Node dtype_node, const Shape& shape,
-                                 Node data) {
-  if (!dtype_node.is_call_of("numpy.dtype")) return std::nullopt;
-  const Node state = dtype_node.state();  // (version, byte order, ...)
-  if (state.kind() != Kind::kNone && state[1].text() == ">") return std::nullopt;
-  const std::optional<DType> dtype = dtype_from_numpy_code(dtype_node.arguments()[0].text());
-  std::optional<std::string> bytes = bytes_in(data);
-  if (!dtype || !bytes || bytes->size() != byte_count(*dtype, shape)) return std::nullopt;
-  return inline_tensor(type, *dtype, shape, std::move(*bytes));
-}
-
-Value call_of(std::string_view name, std::vector<Value> arguments) {
-  return {.kind = Value::Kind::kCall, .text = std::string(name), .items = std::move(arguments)};
-}
+Value bytes_value(std::string bytes) { return Value::of(Value::Kind::kBytes, std::move(bytes)); }
 
 std::vector<Value> items_of(Node container, const TensorReader& read_tensor) {
   std::vector<Value> items;
@@ -109,31 +109,152 @@ std::vector<Value> items_of(Node container, const TensorReader& read_tensor) {
   return items;
 }
 
-std::optional<Value> known_object(Node object, const TensorReader& read_tensor) {
+std::optional<Value> argument_of(Node node, char letter, const TensorReader& read_tensor) {
+  if (letter == 'b') {
+    std::optional<std::string> bytes = bytes_in(node);
+    return bytes ? std::optional(bytes_value(std::move(*bytes))) : std::nullopt;
+  }
+  const Kind kind = node.kind();
+  const bool fits =
+      letter == '*' || (kind == Kind::kInt && (letter == 'i' || letter == 'n')) ||
+      (kind == Kind::kFloat && letter == 'n') || (kind == Kind::kList && letter == 'l') ||
+      (kind == Kind::kString && letter == 's') || (kind == Kind::kTuple && letter == 't');
+  return fits ? std::optional(plain_value_of(node, read_tensor)) : std::nullopt;
+}
+
+// Each of these rebuilds one class, and is unset if the object is not as Python writes it.
+
+std::optional<Value> rebuild_from_arguments(Node object, const TensorReader& read_tensor) {
+  const auto& harmless = *std::ranges::find(kHarmlessClasses, object.name(), &HarmlessClass::name);
   const Node arguments = object.arguments();
-  if (const HarmlessClass* harmless = harmless_class_of(object)) {
-    return call_of(harmless->name.starts_with("pathlib") ? "pathlib.PosixPath" : harmless->name,
-                   items_of(arguments, read_tensor));
+  Value call = Value::call(harmless.rebuilt_as, {});
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const char letter = harmless.arguments[std::min(i, harmless.arguments.size() - 1)];
+    std::optional<Value> argument = argument_of(arguments[i], letter, read_tensor);
+    if (!argument) return std::nullopt;
+    call.items.push_back(std::move(*argument));
   }
-  if (std::optional<std::string> bytes = bytes_in(object)) {
-    return Value::of(Value::Kind::kBytes, std::move(*bytes));
+  return call;
+}
+
+std::optional<Value> rebuild_bytes(Node object, const TensorReader& read_tensor) {
+  return argument_of(object, 'b', read_tensor);
+}
+
+std::optional<Value> rebuild_bytearray(Node object, const TensorReader& /*read_tensor*/) {
+  const Node arguments = object.arguments();
+  std::optional<std::string> bytes = "";
+  if (arguments.size() == 1) bytes = bytes_in(arguments[0]);
+  if (arguments.size() > 1) bytes = latin1_bytes(arguments);
+  if (!bytes) return std::nullopt;
+  return Value::call(object.name(), {bytes_value(std::move(*bytes))});
+}
+
+std::optional<Value> rebuild_stream(Node object, const TensorReader& read_tensor) {
+  const Node state = object.state();  // (content, position, attributes)
+  if (state.kind() != Kind::kTuple || state.size() != 3) return std::nullopt;
+  std::optional<Value> content = argument_of(state[0], 'b', read_tensor);
+  if (!content) return std::nullopt;
+  Value stream = Value::call(object.name(), {});
+  std::vector<Value>& parts = stream.attributes.emplace_back(Value::Kind::kTuple).items;
+  parts.push_back(std::move(*content));
+  parts.push_back(plain_value_of(state[1]));
+  parts.push_back(plain_value_of(state[2], read_tensor));
+  return stream;
+}
+
+std::optional<Value> rebuild_namespace(Node object, const TensorReader& read_tensor) {
+  Value space = Value::call(object.name(), {});
+  if (object.state().kind() == Kind::kNone) return space;
+  if (object.state().kind() != Kind::kDict) return std::nullopt;
+  space.attributes.push_back(plain_value_of(object.state(), read_tensor));
+  return space;
+}
+
+/// Python 3 fills an empty deque; Python 2 passes the items to it.
+std::optional<Value> rebuild_deque(Node object, const TensorReader& read_tensor) {
+  const Node arguments = object.arguments();
+  Node items = object.contents();
+  if (items.kind() == Kind::kNone && arguments.size() > 0) items = arguments[0];
+  Value deque = Value::call(object.name(), {{.kind = Value::Kind::kList}});
+  if (is_container(items.kind())) deque.items[0].items = items_of(items, read_tensor);
+  if (arguments.size() > 1) deque.items.push_back(plain_value_of(arguments[1]));
+  return deque;
+}
+
+/// Before 3.10, Python writes "1/3". Fraction would also work out "1e999999999".
+std::optional<Value> rebuild_fraction(Node object, const TensorReader& read_tensor) {
+  const Node arguments = object.arguments();
+  if (arguments.size() != 1 || arguments[0].kind() != Kind::kString) {
+    return rebuild_from_arguments(object, read_tensor);
   }
-  if (object.name() == "builtins.bytearray") {
-    std::optional<std::string> bytes = arguments.size() == 0 ? "" : bytes_in(arguments[0]);
-    if (bytes) return call_of(object.name(), {Value::of(Value::Kind::kBytes, std::move(*bytes))});
+  if (arguments[0].text().find_first_not_of("-/0123456789") != std::string_view::npos) {
+    return std::nullopt;
   }
-  if (is_numpy_call(object, ".scalar")) {
-    return numpy_value(kNumpyScalar, arguments[0], {}, arguments[1]);
+  return Value::call(object.name(), items_of(arguments, {}));
+}
+
+/// As UUID(hex, bytes, bytes_le, fields, int), which is also how PickleWriter puts it.
+std::optional<Value> rebuild_uuid(Node object, const TensorReader& /*read_tensor*/) {
+  const Node arguments = object.arguments();
+  const std::optional<Node> number = arguments.size() == 5 ? arguments[4] : object.attribute("int");
+  if (!number) return std::nullopt;
+  return Value::call(object.name(), {{}, {}, {}, {}, plain_value_of(*number)});
+}
+
+/// ZoneInfo pickles as a call of `getattr(ZoneInfo, "_unpickle")`.
+bool is_time_zone(Node object) {
+  const Node method = object.callable();
+  if (method.kind() == Kind::kGlobal) return method.name() == "zoneinfo.ZoneInfo._unpickle";
+  return method.is_call_of("builtins.getattr") && method.arguments().size() == 2 &&
+         method.arguments()[0].name() == "zoneinfo.ZoneInfo";
+}
+
+std::optional<Value> rebuild_time_zone(Node object, const TensorReader& /*read_tensor*/) {
+  return Value::call("zoneinfo.ZoneInfo",
+                     {Value::of_string(std::string(object.arguments()[0].text()))});
+}
+
+std::optional<Value> rebuild_layout(Node object, const TensorReader& /*read_tensor*/) {
+  const std::string_view name = object.arguments()[0].text();
+  if (!is_harmless_constant(name)) return std::nullopt;
+  return Value::of(Value::Kind::kConstant, std::string(name));
+}
+
+std::optional<Value> rebuild_numpy(Node object, const TensorReader& /*read_tensor*/) {
+  return numpy_value_of(object);
+}
+
+using Rebuilder = std::optional<Value> (*)(Node object, const TensorReader& read_tensor);
+
+struct SpecialClass {
+  std::string_view name;
+  Rebuilder rebuild;
+};
+
+constexpr auto kSpecialClasses = std::to_array<SpecialClass>({
+    {"_codecs.encode", rebuild_bytes},
+    {"_io.BytesIO", rebuild_stream},
+    {"argparse.Namespace", rebuild_namespace},
+    {"builtins.bytearray", rebuild_bytearray},
+    {"builtins.bytes", rebuild_bytes},
+    {"collections.deque", rebuild_deque},
+    {"fractions.Fraction", rebuild_fraction},
+    {"torch.serialization._get_layout", rebuild_layout},
+    {"types.SimpleNamespace", rebuild_namespace},
+    {"uuid.UUID", rebuild_uuid},
+});
+
+/// Null unless the object's class is harmless.
+Rebuilder rebuilder_of(Node object) {
+  const std::string_view name = object.name();
+  const auto* special = std::ranges::find(kSpecialClasses, name, &SpecialClass::name);
+  if (special != kSpecialClasses.end()) return special->rebuild;
+  if (std::ranges::count(kHarmlessClasses, name, &HarmlessClass::name) > 0) {
+    return rebuild_from_arguments;
   }
-  if (is_numpy_call(object, "._reconstruct") && arguments[0].name() == kNumpyArray) {
-    const Node state = object.state();  // (version, shape, dtype, is column-major, data)
-    if (state[3].integer() != 0) return std::nullopt;
-    return numpy_value(kNumpyArray, state[2], shape_of(state[1]), state[4]);
-  }
-  if (const auto view = read_tensor ? tensor_view_of(object) : std::nullopt) {
-    return inline_tensor("", view->dtype, view->shape, read_tensor(*view));
-  }
-  return std::nullopt;
+  if (is_time_zone(object)) return rebuild_time_zone;
+  return is_numpy_object(object) ? rebuild_numpy : nullptr;
 }
 
 class ExpansionCheck {
@@ -156,7 +277,7 @@ class ExpansionCheck {
     }
     if (is_container(kind)) {
       for (size_t i = 0; i < node.size(); ++i) visit(node[i], depth + 1);
-    } else if (kind == Kind::kObject && is_looked_into(node)) {
+    } else if (kind == Kind::kObject && (dict_view_of(node) || rebuilder_of(node) != nullptr)) {
       visit(node.arguments(), depth + 1);
       visit(node.state(), depth + 1);
       visit(node.contents(), depth);
@@ -170,6 +291,21 @@ class ExpansionCheck {
 
 }  // namespace
 
+size_t DictView::size() const {
+  if (!items) return 0;
+  return items->kind() == Kind::kDict ? items->size() / 2 : items->size();
+}
+
+Node DictView::key(size_t i) const {
+  const Node all = items.value();
+  return all.kind() == Kind::kDict ? all[2 * i] : all[i][0];
+}
+
+Node DictView::value(size_t i) const {
+  const Node all = items.value();
+  return all.kind() == Kind::kDict ? all[2 * i + 1] : all[i][1];
+}
+
 std::optional<DictView> dict_view_of(Node node) {
   if (node.kind() == Kind::kDict) return DictView{"", node};
   if (node.kind() != Kind::kObject || !node.name().starts_with("collections.")) return std::nullopt;
@@ -178,30 +314,62 @@ std::optional<DictView> dict_view_of(Node node) {
   };
   const std::string_view name = node.name();
   const Node arguments = node.arguments();
-  if (name == "collections.OrderedDict" && arguments.size() == 0) {
-    return DictView{name, if_dict(node.contents()), if_dict(node.state())};
+  if (name == "collections.OrderedDict") {
+    if (arguments.size() == 0) {
+      return DictView{name, if_dict(node.contents()), if_dict(node.state())};
+    }
+    if (arguments[0].kind() == Kind::kList) {
+      return DictView{name, arguments[0], if_dict(node.state())};
+    }
   }
-  if (name == "collections.Counter" && arguments.size() == 1 && if_dict(arguments[0])) {
+  if (name == kCounterClass && arguments.size() == 1 && if_dict(arguments[0])) {
     return DictView{name, arguments[0]};
   }
-  if (name == "collections.defaultdict") return DictView{"", if_dict(node.contents())};
-  return std::nullopt;
+  if (name != kDefaultDictClass) return std::nullopt;
+  if (arguments.size() == 0) return DictView{name, if_dict(node.contents())};
+  // With a factory that is the user's own code, only its items can be kept.
+  if (arguments[0].kind() != Kind::kGlobal || !is_harmless_constant(arguments[0].name())) {
+    return DictView{"", if_dict(node.contents())};
+  }
+  return DictView{name, if_dict(node.contents()), arguments[0]};
 }
 
-uint64_t expansion_limit(uint64_t pickle_bytes) {
-  return std::min(limits::kExpansionBytes + limits::kExpansionFactor * pickle_bytes,
-                  limits::kMaxExpansionBytes);
+std::optional<std::string> bytes_in(Node node) {
+  if (node.kind() == Kind::kBytes || node.kind() == Kind::kByteArray || node.is_old_string()) {
+    return std::string(node.text());
+  }
+  if (node.is_call_of("builtins.bytes") && node.arguments().size() == 0) return "";
+  return node.is_call_of("_codecs.encode") ? latin1_bytes(node.arguments()) : std::nullopt;
 }
 
-void check_expansion(Node node, uint64_t limit) { ExpansionCheck(limit).visit(node, 0); }
+Value inline_tensor(std::string_view type, std::string_view dtype, const Shape& shape,
+                    std::string bytes) {
+  Value sizes{.kind = Value::Kind::kTuple};
+  for (const int64_t size : shape) sizes.items.push_back(Value::of_int(size));
+  Value tensor = Value::of(Value::Kind::kInlineTensor, std::string(type));
+  tensor.items.push_back(Value::of_string(std::string(dtype)));
+  tensor.items.push_back(std::move(sizes));
+  tensor.items.push_back(bytes_value(std::move(bytes)));
+  return tensor;
+}
+
+void check_expansion(const Pickle& pickle) {
+  const uint64_t limit = limits::kExpansionBytes + limits::kExpansionFactor * pickle.byte_size();
+  ExpansionCheck(std::min(limit, limits::kMaxExpansionBytes)).visit(pickle.root(), 0);
+}
 
 Value plain_value_of(Node node, const TensorReader& read_tensor) {
   if (const std::optional<DictView> view = dict_view_of(node)) {
     Value dict = Value::of(Value::Kind::kDict, std::string(view->class_name));
-    if (view->items) dict.items = items_of(*view->items, read_tensor);
+    dict.items.reserve(2 * view->size());
+    for (size_t i = 0; i < view->size(); ++i) {
+      dict.items.push_back(plain_value_of(view->key(i), read_tensor));
+      dict.items.push_back(plain_value_of(view->value(i), read_tensor));
+    }
     if (view->attributes) dict.attributes = {plain_value_of(*view->attributes, read_tensor)};
     return dict;
   }
+  std::optional<Value> known;
   switch (node.kind()) {
     case Kind::kNone:
       return {};
@@ -214,30 +382,35 @@ Value plain_value_of(Node node, const TensorReader& read_tensor) {
     case Kind::kBigInt:
       return Value::of(Value::Kind::kBigInt, std::string(node.text()));
     case Kind::kString:
-      return Value::of_string(std::string(node.text()));
+      if (!node.is_old_string() || is_utf8(node.text())) {
+        return Value::of_string(std::string(node.text()));
+      }
+      [[fallthrough]];
     case Kind::kBytes:
-      return Value::of(Value::Kind::kBytes, std::string(node.text()));
+      return bytes_value(std::string(node.text()));
     case Kind::kByteArray:
-      return call_of("builtins.bytearray",
-                     {Value::of(Value::Kind::kBytes, std::string(node.text()))});
+      return Value::call("builtins.bytearray", {bytes_value(std::string(node.text()))});
     case Kind::kList:
       return Value::holding(Value::Kind::kList, items_of(node, read_tensor));
     case Kind::kTuple:
       return Value::holding(Value::Kind::kTuple, items_of(node, read_tensor));
     case Kind::kSet:
     case Kind::kFrozenSet:
-      return call_of(node.kind() == Kind::kSet ? "builtins.set" : "builtins.frozenset",
-                     {Value::holding(Value::Kind::kList, items_of(node, read_tensor))});
+      return Value::call(node.kind() == Kind::kSet ? "builtins.set" : "builtins.frozenset",
+                         {Value::holding(Value::Kind::kList, items_of(node, read_tensor))});
     case Kind::kGlobal:
-      if (!dtype_from_torch_name(node.name())) break;
+      if (!is_harmless_constant(node.name())) break;
       return Value::of(Value::Kind::kConstant, std::string(node.name()));
     case Kind::kObject:
-      if (std::optional<Value> value = known_object(node, read_tensor)) return std::move(*value);
-      break;
+      if (const Rebuilder rebuild = rebuilder_of(node)) {
+        known = rebuild(node, read_tensor);
+        break;
+      }
+      [[fallthrough]];
     default:
-      break;
+      if (read_tensor) known = read_tensor(node);
   }
-  return Value::of(Value::Kind::kUnknown, class_name_of(node));
+  return known ? std::move(*known) : Value::of(Value::Kind::kUnknown, class_name_of(node));
 }
 
 std::optional<std::string> find_unknown_class(const Value& value) {

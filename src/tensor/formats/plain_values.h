@@ -8,32 +8,35 @@
 
 namespace headrace {
 
-/// The `text` of an inline tensor that was not torch's.
-inline constexpr std::string_view kNumpyArray = "numpy.ndarray";
-inline constexpr std::string_view kNumpyScalar = "numpy.generic";
+inline constexpr std::string_view kCounterClass = "collections.Counter";
+inline constexpr std::string_view kDefaultDictClass = "collections.defaultdict";
 
 /// The keys and values of a dict, OrderedDict, Counter or defaultdict.
 struct DictView {
   std::string_view class_name;  ///< As `Value::Kind::kDict` has it.
+  /// A dict, or the list of pairs that Python 2 makes an OrderedDict from.
   std::optional<Pickle::Node> items;
-  std::optional<Pickle::Node> attributes;
+  std::optional<Pickle::Node> attributes;  ///< As `Value::attributes` has them.
 
-  size_t size() const { return items ? items->size() / 2 : 0; }
-  Pickle::Node key(size_t i) const { return (*items)[2 * i]; }
-  Pickle::Node value(size_t i) const { return (*items)[2 * i + 1]; }
+  size_t size() const;
+  Pickle::Node key(size_t i) const;
+  Pickle::Node value(size_t i) const;
 };
 
 std::optional<DictView> dict_view_of(Pickle::Node node);
 
-/// How much memory the plain values of a pickle of this size may take.
-uint64_t expansion_limit(uint64_t pickle_bytes);
+/// The content of a `bytes` object, as any protocol or Python writes one.
+std::optional<std::string> bytes_in(Pickle::Node node);
 
-/// Throws kInvalidData if `node`, with what it shares written out, is nested too deeply or takes
-/// more than `limit` bytes. Call it first: the other functions that walk a graph rely on it.
-void check_expansion(Pickle::Node node, uint64_t limit);
+Value inline_tensor(std::string_view type, std::string_view dtype, const Shape& shape,
+                    std::string bytes);
 
-/// Gives the row-major bytes of a tensor.
-using TensorReader = std::function<std::string(const TensorView&)>;
+/// Throws kInvalidData if the pickle, with what it shares written out, is nested too deeply or
+/// takes too much memory. Call it first: the other functions that walk a graph rely on it.
+void check_expansion(const Pickle& pickle);
+
+/// Gives the inline tensor that an object stands for, if any.
+using TensorReader = std::function<std::optional<Value>(Pickle::Node)>;
 
 /// `node` as plain data. Without `read_tensor`, a tensor inside it counts as unknown.
 Value plain_value_of(Pickle::Node node, const TensorReader& read_tensor = {});

@@ -30,15 +30,19 @@ std::vector<std::string> read_extents(Store& store, std::span<const ObjectExtent
     request_of[i] = requests.size() - 1;
   }
 
-  const std::vector<ReadResult> results = read_many(store, requests, UINT64_MAX, io);
+  std::vector<ReadResult> results = read_many(store, requests, UINT64_MAX, io);
+  std::vector<size_t> users(requests.size());
+  for (const size_t request : request_of) ++users[request];
   std::vector<std::string> pieces(extents.size());
   for (size_t i = 0; i < extents.size(); ++i) {
     const ReadRequest& request = requests[request_of[i]];
-    const std::string& bytes = results[request_of[i]].bytes;
+    std::string& bytes = results[request_of[i]].bytes;
     if (bytes.size() != request.length) {
       fail(ErrorKind::kChanged, "{}: became shorter while it was read", store.url(request.key));
     }
-    pieces[i] = bytes.substr(extents[i].extent.offset - request.offset, extents[i].extent.length);
+    const auto [offset, length] = extents[i].extent;
+    pieces[i] = users[request_of[i]] == 1 ? std::move(bytes)
+                                          : bytes.substr(offset - request.offset, length);
   }
   return pieces;
 }
@@ -56,11 +60,9 @@ std::optional<std::string_view> SparseObject::find(Extent extent) const {
     fail(ErrorKind::kInvalidData, "a record lies past the end; is the file cut off or damaged?");
   }
   if (extent.length == 0) return "";
-  const auto after = pieces_.upper_bound(extent.offset);
-  if (after == pieces_.begin()) return std::nullopt;
-  const auto& [start, piece] = *std::prev(after);
-  if (extent.end() > start + piece.size()) return std::nullopt;
-  return piece.substr(extent.offset - start, extent.length);
+  const std::string_view held = held_from(extent.offset);
+  if (held.size() < extent.length) return std::nullopt;
+  return held.substr(0, extent.length);
 }
 
 void SparseObject::add(uint64_t offset, std::string bytes) {
@@ -84,6 +86,13 @@ void SparseObject::fetch(const std::vector<Extent>& extents) {
   for (size_t i = 0; i < missing.size(); ++i) {
     add(missing[i].extent.offset - base, std::move(pieces[i]));
   }
+}
+
+std::string_view SparseObject::held_from(uint64_t offset) const {
+  const auto after = pieces_.upper_bound(offset);
+  if (after == pieces_.begin()) return {};
+  const auto& [start, piece] = *std::prev(after);
+  return piece.substr(std::min(offset - start, piece.size()));
 }
 
 std::string_view SparseObject::at(Extent extent) {

@@ -40,6 +40,8 @@ class SparseObject {
   void fetch(const std::vector<Extent>& extents);
   /// Fetches it if need be. The view lasts as long as this object.
   std::string_view at(Extent extent);
+  /// What follows `offset` and has been read, which may be nothing.
+  std::string_view held_from(uint64_t offset) const;
 
  private:
   std::optional<std::string_view> find(Extent extent) const;

@@ -9,6 +9,7 @@
 #include "base/units.h"
 #include "tensor/formats/json_scan.h"
 #include "tensor/formats/limits.h"
+#include "tensor/formats/numpy_values.h"
 
 namespace headrace {
 namespace {
@@ -123,6 +124,8 @@ std::string key_text(const Value& key) {
       }
       return key.text + '(' + join(parts, ", ") + (parts.size() == 1 ? ",)" : ")");
     }
+    case ValueKind::kInlineTensor:
+      return numpy_scalar_text(key).value_or(key.text);
     default:
       return key.text;
   }

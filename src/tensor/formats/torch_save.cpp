@@ -1,22 +1,17 @@
 #include "tensor/formats/torch_save.h"
 
 #include <algorithm>
-#include <unordered_map>
 
 #include "base/error.h"
-#include "base/units.h"
 #include "tensor/formats/limits.h"
-#include "tensor/formats/plain_values.h"
-#include "tensor/formats/row_major.h"
 #include "tensor/formats/structure.h"
+#include "tensor/formats/torch_save_old.h"
+#include "tensor/formats/torch_state.h"
 #include "tensor/formats/zip.h"
 #include "tensor/formats/zip_layout.h"
 
 namespace headrace {
 namespace {
-
-using Kind = Pickle::Kind;
-using Node = Pickle::Node;
 
 void check_byte_order(std::string_view order) {
   if (order != "little") {
@@ -49,140 +44,23 @@ std::string_view read_pickle(ZipArchive& archive, SparseObject& bytes) {
   return bytes.at(extents.front());
 }
 
-std::string storage_record(const TensorView& view) {
-  check_name(view.storage_key);
-  return std::string(kStorageFolder).append(view.storage_key);
+std::string storage_record(std::string_view key) {
+  check_name(key);
+  return std::string(kStorageFolder).append(key);
 }
 
-/// Where the view's first element lies, given where its storage does.
-uint64_t offset_in(const ChunkRecord& storage, uint64_t storage_bytes, uint64_t offset) {
-  if (storage.size < storage_bytes) {
-    fail(ErrorKind::kInvalidData, "a storage has {} bytes but its tensor describes {}",
-         format_count(storage.size), format_count(storage_bytes));
-  }
-  return storage.offset + offset;
+/// Gives `use` the state in a zip archive.
+template <typename Use>
+auto with_zipped_state(SparseObject& bytes, const Use& use) {
+  ZipArchive archive(bytes);
+  const Pickle pickle(read_pickle(archive, bytes));
+  const auto locate = [&](const std::vector<std::string_view>& keys) {
+    std::vector<std::string> names(keys.size());
+    std::ranges::transform(keys, names.begin(), storage_record);
+    return archive.locate(names);
+  };
+  return use(PickledState{pickle, bytes, locate});
 }
-
-/// Gives flat names to what a pickle holds, as DCP's planners would for the same state dict.
-class Flattener {
- public:
-  Checkpoint run(Node root, ZipArchive& archive) && {
-    size_t leaves = 0;
-    count_leaves(root, leaves);
-    std::string name;
-    file_.structure = visit(root, name, true);
-    const std::vector<ChunkRecord> storages = archive.locate(storage_records_);
-    for (size_t i = 0; i < storages.size(); ++i) {
-      const auto [chunk, storage_bytes] = chunks_[i];
-      chunk->offset = offset_in(storages[i], storage_bytes, chunk->offset);
-      chunk->record = storages[i];
-    }
-    return std::move(file_);
-  }
-
- private:
-  /// Whether a tensor can be reached through lists, tuples and dicts.
-  static bool holds_tensor(Node node) {
-    if (const std::optional<DictView> dict = dict_view_of(node)) {
-      return dict->items && any_item(*dict->items, holds_tensor);
-    }
-    if (node.kind() == Kind::kList || node.kind() == Kind::kTuple) {
-      return any_item(node, holds_tensor);
-    }
-    return tensor_view_of(node).has_value();
-  }
-
-  /// Whether its parts get names of their own.
-  static bool is_branch(Node node) {
-    if (node.kind() == Kind::kList) {
-      return any_item(node, [](Node item) { return is_branch(item) || tensor_view_of(item); });
-    }
-    return dict_view_of(node) || (node.kind() == Kind::kTuple && holds_tensor(node));
-  }
-
-  static bool any_item(Node container, bool (*test)(Node)) {
-    for (size_t i = 0; i < container.size(); ++i) {
-      if (test(container[i])) return true;
-    }
-    return false;
-  }
-
-  /// Refuses too many before any memory is taken for them.
-  static void count_leaves(Node node, size_t& count) {
-    if (!is_branch(node)) {
-      check_entry_count(++count);
-    } else if (const std::optional<DictView> dict = dict_view_of(node)) {
-      for (size_t i = 0; i < dict->size(); ++i) count_leaves(dict->value(i), count);
-    } else {
-      for (size_t i = 0; i < node.size(); ++i) count_leaves(node[i], count);
-    }
-  }
-
-  Value visit(Node node, std::string& name, bool is_root) {
-    if (!is_branch(node)) return add_leaf(node, name, is_root);
-    const auto child = [&](std::string_view key, Node value) {
-      const size_t length = name.size();
-      name.append(is_root ? "" : ".").append(key);
-      check_name(name);
-      Value result = visit(value, name, false);
-      name.resize(length);
-      return result;
-    };
-    const std::optional<DictView> dict = dict_view_of(node);
-    if (!dict) {
-      Value sequence{.kind = node.kind() == Kind::kList ? Value::Kind::kList : Value::Kind::kTuple};
-      for (size_t i = 0; i < node.size(); ++i) {
-        sequence.items.push_back(child(std::to_string(i), node[i]));
-      }
-      return sequence;
-    }
-    Value branch = Value::of(Value::Kind::kDict, std::string(dict->class_name));
-    branch.items.reserve(2 * dict->size());
-    for (size_t i = 0; i < dict->size(); ++i) {
-      const Value& key = branch.items.emplace_back(plain_value_of(dict->key(i)));
-      branch.items.push_back(child(key_text(key), dict->value(i)));
-    }
-    if (dict->attributes) branch.attributes = {plain_value_of(*dict->attributes)};
-    return branch;
-  }
-
-  Value add_leaf(Node node, const std::string& path, bool is_root) {
-    const std::optional<TensorView> view = tensor_view_of(node);
-    const std::string name = unused_name(!is_root ? path : view ? "tensor" : "value");
-    if (!view) {
-      file_.values[name].value = plain_value_of(node);
-    } else {
-      TensorInfo& tensor = file_.index.tensors[name] = {view->dtype, view->shape};
-      if (element_count(view->shape) > 0) {
-        tensor.chunks = {{Box::whole(view->shape), 0, view->offset, view->strides}};
-        chunks_.emplace_back(tensor.chunks.data(), view->storage_bytes);
-        storage_records_.push_back(storage_record(*view));
-      }
-    }
-    return Value::of(Value::Kind::kLeaf, name);
-  }
-
-  /// Different paths can join to one name, as those of {"a.b": 1, "a": {"b": 2}} do.
-  std::string unused_name(const std::string& wanted) {
-    name_bytes_ += wanted.size();
-    if (name_bytes_ > limits::kJsonBytes) {
-      fail(ErrorKind::kInvalidData, "its names together are past the limit of {}",
-           format_bytes(limits::kJsonBytes));
-    }
-    std::string name = wanted;
-    while (file_.index.tensors.contains(name) || file_.values.contains(name)) {
-      name = fmt::format("{}#{}", wanted, ++repeats_[wanted] + 1);
-    }
-    return name;
-  }
-
-  Checkpoint file_{.format = Format::kTorchSave};
-  /// Chunks whose offsets still count from their storage, with that storage's size and record.
-  std::vector<std::pair<StoredChunk*, uint64_t>> chunks_;
-  std::vector<std::string> storage_records_;
-  std::unordered_map<std::string, int> repeats_;
-  uint64_t name_bytes_ = 0;
-};
 
 TensorView only_tensor_in(const Pickle& pickle) {
   std::optional<TensorView> view = tensor_view_of(pickle.root());
@@ -195,12 +73,7 @@ TensorView only_tensor_in(const Pickle& pickle) {
 
 }  // namespace
 
-Checkpoint parse_torch_save(SparseObject& bytes) {
-  ZipArchive archive(bytes);
-  const Pickle pickle(read_pickle(archive, bytes));
-  check_expansion(pickle.root(), expansion_limit(pickle.byte_size()));
-  return Flattener().run(pickle.root(), archive);
-}
+Checkpoint parse_torch_save(SparseObject& bytes) { return with_zipped_state(bytes, index_state); }
 
 Checkpoint open_torch_save(Store& store, ReadResult head, const IoContext& io) {
   const ObjectInfo& object = head.object;
@@ -234,7 +107,7 @@ std::optional<ArchivedTensor> peek_archived_tensor(std::string_view head, uint64
   }
   const Pickle pickle(*pickled.data);
   const TensorView view = only_tensor_in(pickle);
-  const LeadingRecord storage = find(storage_record(view));
+  const LeadingRecord storage = find(storage_record(view.storage_key));
   if (storage.data_offset == 0 || storage.data_offset > archive_size) return std::nullopt;
   check_byte_order(find(kByteOrderRecord).data.value_or("little"));
   ChunkRecord record{storage.data_offset, view.storage_bytes, 0, true};
@@ -247,34 +120,19 @@ std::optional<ArchivedTensor> peek_archived_tensor(std::string_view head, uint64
 }
 
 ArchivedTensor parse_archived_tensor(SparseObject& bytes) {
-  ZipArchive archive(bytes);
-  const Pickle pickle(read_pickle(archive, bytes));
-  const TensorView view = only_tensor_in(pickle);
-  const ChunkRecord storage = archive.locate({storage_record(view)}).front();
-  return {view.dtype, view.shape, view.strides, offset_in(storage, view.storage_bytes, view.offset),
-          storage};
+  return with_zipped_state(bytes, [](const PickledState& state) {
+    const TensorView view = only_tensor_in(state.pickle);
+    const ChunkRecord storage = state.locate({view.storage_key}).front();
+    return ArchivedTensor{view.dtype, view.shape, view.strides, offset_in(storage, view), storage};
+  });
 }
 
 Value parse_archived_value(std::string_view bytes) {
   SparseObject whole(bytes_of(bytes));
-  ZipArchive archive(whole);
-  const Pickle pickle(read_pickle(archive, whole));
-  check_expansion(pickle.root(), expansion_limit(pickle.byte_size()));
-  uint64_t room = limits::kExpansionBytes + whole.size();
-  return plain_value_of(pickle.root(), [&](const TensorView& view) {
-    // Even an empty tensor takes room, for its shape.
-    const uint64_t size = byte_count(view.dtype, view.shape);
-    const uint64_t cost = size + view.shape.size() * sizeof(Value);
-    if (cost > room) fail(ErrorKind::kInvalidData, "its tensors expand far past their stored size");
-    room -= cost;
-    std::string elements(size, '\0');
-    if (size == 0) return elements;
-    const ChunkRecord storage = archive.locate({storage_record(view)}).front();
-    const uint64_t first = offset_in(storage, view.storage_bytes, view.offset);
-    copy_elements(view.dtype, view.shape, bytes_of(whole.at({first, 1})).data(), view.strides,
-                  reinterpret_cast<std::byte*>(elements.data()), row_major_strides(view.shape));
-    return elements;
-  });
+  if (looks_like_old_torch_save(bytes)) return parse_old_torch_value(whole);
+  if (looks_like_zip(bytes) || ends_like_zip(bytes))
+    return with_zipped_state(whole, state_as_value);
+  return Value::of(Value::Kind::kUnknown, "value in a custom planner's format");
 }
 
 }  // namespace headrace

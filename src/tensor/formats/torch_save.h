@@ -14,7 +14,7 @@ inline constexpr std::string_view kPickleRecord = "data.pkl";
 inline constexpr std::string_view kByteOrderRecord = "byteorder";
 inline constexpr std::string_view kStorageFolder = "data/";
 
-/// Indexes a whole torch.save file. Every chunk lies in object 0, which the caller adds.
+/// Indexes a zip that torch.save wrote. Every chunk lies in object 0, which the caller adds.
 Checkpoint parse_torch_save(SparseObject& bytes);
 
 /// As `parse_torch_save`, usually in one more round trip. `head` is the start of the file.
@@ -33,7 +33,8 @@ struct ArchivedTensor {
 std::optional<ArchivedTensor> peek_archived_tensor(std::string_view head, uint64_t archive_size);
 ArchivedTensor parse_archived_tensor(SparseObject& bytes);
 
-/// The value in an archive, with any tensors in it inline.
+/// The value that torch.save wrote as `bytes`, with any tensors in it inline. Bytes in some other
+/// format give an unknown value.
 Value parse_archived_value(std::string_view bytes);
 
 }  // namespace headrace

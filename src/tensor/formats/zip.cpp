@@ -26,7 +26,7 @@ uint64_t local_header_bytes(std::string_view header) {
          read_little_endian<uint16_t>(header, 28);
 }
 
-/// The offset of the end record, which only a comment may follow.
+/// The offset of the end record, which a comment or padding may follow.
 uint64_t find_end_record(SparseObject& bytes) {
   for (const uint64_t searched : {zip::kEndBytes, zip::kEndBytes + UINT16_MAX}) {
     const uint64_t start = bytes.size() - std::min(searched, bytes.size());
@@ -34,7 +34,7 @@ uint64_t find_end_record(SparseObject& bytes) {
     for (size_t after = zip::kEndBytes; after <= tail.size(); ++after) {
       const std::string_view record = tail.substr(tail.size() - after);
       if (record.starts_with(zip::kEndSignature) &&
-          read_little_endian<uint16_t>(record, 20) == after - zip::kEndBytes) {
+          read_little_endian<uint16_t>(record, 20) <= after - zip::kEndBytes) {
         return bytes.size() - after;
       }
     }
@@ -49,8 +49,13 @@ Extent find_directory(SparseObject& bytes) {
   const uint64_t before = std::min(end_offset, zip::kLocatorBytes);
   const std::string_view locator = bytes.at({end_offset - before, before});
   if (locator.starts_with(zip::kLocatorSignature)) {
-    const std::string_view end64 =
-        bytes.at({read_little_endian<uint64_t>(locator, 8), zip::kEnd64Bytes});
+    const auto stated = read_little_endian<uint64_t>(locator, 8);
+    if (stated < end_offset && end_offset - stated > zip::kLocatorBytes + zip::kEnd64Bytes) {
+      fail(ErrorKind::kInvalidData,
+           "it is not one zip archive but seems to be several in a row, as a data file of a DCP "
+           "checkpoint is; give the URL of that checkpoint's folder");
+    }
+    const std::string_view end64 = bytes.at({stated, zip::kEnd64Bytes});
     if (!end64.starts_with(zip::kEnd64Signature)) fail_damaged();
     directory = {read_little_endian<uint64_t>(end64, 48), read_little_endian<uint64_t>(end64, 40)};
   }
@@ -101,6 +106,11 @@ bool looks_like_zip(std::string_view head) {
   // A safetensors header could have the signature for a length, but then four zeros and '{' follow.
   return head.starts_with(zip::kLocalSignature) &&
          head.substr(4, 5) != std::string_view("\0\0\0\0{", 5);
+}
+
+bool ends_like_zip(std::string_view bytes) {
+  return bytes.size() >= zip::kEndBytes &&
+         bytes.substr(bytes.size() - zip::kEndBytes).starts_with(zip::kEndSignature);
 }
 
 void check_record(std::string_view name, std::string_view data, uint32_t crc) {

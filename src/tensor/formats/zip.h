@@ -12,6 +12,7 @@
 namespace headrace {
 
 bool looks_like_zip(std::string_view head);
+bool ends_like_zip(std::string_view bytes);
 
 /// Throws kInvalidData unless `data` has this CRC. Zero passes: torch writes it when told to
 /// compute none.
