@@ -85,12 +85,14 @@ struct LentArray {
   nb::object array;
 };
 
-/// `allocate` must outlive the result.
+/// `allocate` gives what the batch will hand back as its images, and the same bytes as a NumPy
+/// array. It must outlive the result.
 auto lending_from(nb::handle allocate) {
   return [allocate](size_t bytes) {
     const GilAcquire gil;
-    nb::object array = allocate(bytes);
-    const auto flat = nb::cast<Flat<uint8_t>>(array, false);
+    const nb::object lent = allocate(bytes);
+    nb::object array = lent[0];
+    const auto flat = nb::cast<Flat<uint8_t>>(lent[1], false);
     if (flat.size() < bytes) fail(ErrorKind::kUsage, "allocate gave fewer than {} bytes", bytes);
     return std::shared_ptr<std::byte>(reinterpret_cast<std::byte*>(flat.data()),
                                       LentArray{std::move(array)});

@@ -1,15 +1,16 @@
 """Batches in torch and JAX, and the training example."""
 
-import contextlib
 import runpy
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
 import torch
-from images import delivered, encode, label_of, photo, tiny_loader, write_folders
+from images import delivered, encode, label_of, numbers_in, photo, tiny_loader, write_folders
 from PIL import Image
 
 import headrace as hr
@@ -69,50 +70,64 @@ def test_one_rank_lists_for_its_group(tmp_path, on_all_ranks):
     on_all_ranks(check_listing_in_a_group, tmp_path)
 
 
-class LateStream:
-    """Stands in for torch's streams, making each copy as late as a GPU might."""
+@pytest.fixture
+def pinned(monkeypatch):
+    """Lets device="cuda" run without a GPU. Gives the memory that was pinned, and what was sent."""
+    record = SimpleNamespace(lent=[], sent=[], on_lend=lambda: None)
 
-    def __init__(self):
-        self.queued, self.done = [], 0
+    def lend(size, gpu):
+        record.on_lend()
+        record.lent.append(torch.empty(size, dtype=torch.uint8))
+        return record.lent[-1]
 
-    def run_until(self, count):
-        for destination, source in self.queued[self.done : count]:
-            destination[:] = source
-        self.done = max(self.done, count)
+    def send(tensor, gpu, non_blocking):
+        record.sent.append(tensor)
+        return tensor.clone()
 
-    def Event(stream):
-        class Event:
-            count = 0
-
-            def record(self, _):
-                self.count = len(stream.queued)
-
-            def synchronize(self):
-                stream.run_until(self.count)
-
-        return Event()
-
-    def stream(self, _):
-        return contextlib.nullcontext()
-
-    def current_stream(self, _):
-        return self
-
-    def wait_stream(self, _):
-        self.run_until(len(self.queued))
+    monkeypatch.setattr(device, "host_bytes", lend)
+    monkeypatch.setattr(torch.Tensor, "to", send)
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: None)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    for name in ("Stream", "stream", "current_stream"):
+        monkeypatch.setattr(torch.cuda, name, MagicMock())
+    return record
 
 
-def test_the_ring_reuses_a_buffer_only_after_its_copy(monkeypatch):
-    stream = LateStream()
-    monkeypatch.setattr(device, "SLOT_BYTES", 100)
-    monkeypatch.setattr(torch, "get_device_module", lambda _: stream)
-    monkeypatch.setattr(
-        torch.Tensor, "copy_", lambda *pair, non_blocking: stream.queued.append(pair)
+def test_a_gpu_is_sent_the_very_memory_that_the_decoders_wrote(tmp_path, pinned):
+    write_folders(tmp_path, 30)
+    batches = list(tiny_loader(tmp_path, 7, device="cuda:0"))
+    assert delivered(batches) == delivered(tiny_loader(tmp_path, 7))
+    assert len(pinned.sent) == len(pinned.lent) == len(batches) * len(FIELDS)
+    storages = [{each.untyped_storage() for each in side} for side in (pinned.sent, pinned.lent)]
+    assert storages[0] == storages[1]
+
+
+def test_a_signal_that_comes_while_memory_is_pinned_may_save_the_state(tmp_path, pinned):
+    write_folders(tmp_path, 30)
+    loader = tiny_loader(tmp_path, 2, device="cuda:0")
+    positions = []
+    pinned.on_lend = lambda: positions.append(loader.state_dict()["position"])
+    batches = iter(loader)
+    start = delivered([next(batches)])
+    assert set(positions) == {0, 2}
+    pinned.on_lend = loader.close
+    with pytest.raises(hr.UsageError, match="may only read it"):
+        next(batches)
+    pinned.on_lend = lambda: None
+    loader.close()
+    assert start + delivered(loader) == delivered(tiny_loader(tmp_path, 2))
+
+
+@pytest.mark.gpu
+def test_pinned_memory_is_not_written_again_before_its_copy(tmp_path):
+    write_folders(tmp_path, 200)
+    loader = tiny_loader(tmp_path, 2, device="cuda")
+    with torch.cuda.stream(loader._to_tensors._uploader._stream):
+        torch.cuda._sleep(2_000_000_000)
+    batches = list(loader)
+    assert [n for batch in batches for n in numbers_in(batch.images.cpu())] == delivered(
+        tiny_loader(tmp_path, 2)
     )
-    ring = device.UploadRing(torch.device("cpu"))
-    for size in (1, 100, 1234):
-        sources = [torch.rand(size), torch.arange(size), torch.rand(size) < 0.5]
-        assert all(map(torch.equal, ring.upload(sources), sources))
 
 
 @pytest.fixture

@@ -275,20 +275,3 @@ def test_stored_states_of_shards_still_give_the_same_order(tmp_path):
         loader = tiny_loader(tmp_path, 2, seed=7, rank=1, world_size=2)
         loader.load_state_dict(sample["state"])
         assert [delivered(loader), delivered(loader)] == sample["epochs"]
-
-
-def test_batches_are_decoded_into_the_memory_that_a_device_lends(datasets, monkeypatch):
-    lent = []
-
-    def allocate(_, size):
-        lent.append(torch.empty(size, dtype=torch.uint8))
-        return lent[-1]
-
-    def as_tensors(self, arrays):
-        return [arrays[0].view(-1, 8, 8, 3), *arrays[1:]]
-
-    monkeypatch.setattr("headrace._images.device.TensorMaker.allocate", allocate)
-    monkeypatch.setattr("headrace._images.device.TensorMaker.__call__", as_tensors)
-    batches = list(tiny_loader(datasets["folders"], 25, device="cpu"))
-    assert sorted(delivered(batches)) == list(range(COUNT))
-    assert [batch.images.data_ptr() for batch in batches] == [each.data_ptr() for each in lent]
