@@ -38,8 +38,9 @@ struct Sources {
   void stage_through(const nb::callable& fill, uintptr_t address, size_t size) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr)
     staging.memory = {reinterpret_cast<std::byte*>(address), size};
+    staging.any_order = true;
     staging.fill = [this, fill](std::span<const TensorTarget> targets) {
-      const nb::gil_scoped_acquire acquire;
+      const GilAcquire acquire;
       nb::list pieces;
       for (const TensorTarget& target : targets) {
         const DType dtype = dtypes_.at(target.name);

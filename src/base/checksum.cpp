@@ -4,7 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <boost/crc.hpp>
+
+#include "base/crc64.h"
 
 namespace headrace {
 namespace {
@@ -45,8 +46,6 @@ constexpr auto kCrcShifts = [] {
   return shifts;
 }();
 
-using Crc64Nvme = boost::crc_optimal<64, 0xad93d23594c93659, UINT64_MAX, UINT64_MAX, true, true>;
-
 }  // namespace
 
 std::string_view name_of(CrcKind kind) { return kCrcPolynomials[static_cast<size_t>(kind)].name; }
@@ -61,9 +60,7 @@ void Checksum::add(Bytes bytes) {
     } else if (kind == CrcKind::kCrc32c) {
       value = ~crc32_iscsi(data, static_cast<int>(size), ~static_cast<uint32_t>(value));
     } else {
-      Crc64Nvme crc;
-      crc.process_bytes(data, size);
-      append(crc.checksum(), size);
+      value = crc64_nvme(value, bytes.first(size));
     }
     bytes = bytes.subspan(size);
   }

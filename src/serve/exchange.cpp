@@ -126,6 +126,23 @@ void Exchange::refuse_by_fault() const {
 
 void Exchange::receive(std::string_view bytes) {
   if (route_.receive != nullptr) meter_.bytes_received += bytes.size();
+  std::string damaged;
+  if (call_.fault.kind == FaultKind::kFlipUp && route_.receive != nullptr &&
+      call_.request.body_size) {
+    // The object's bytes are struck, not the envelope that GCS puts around them.
+    const uint64_t margin = call_.request.parameter("uploadType") == "multipart" ? kKiB : 0;
+    const uint64_t size = call_.request.body_size.value_or(0);
+    const uint64_t point =
+        size <= 2 * margin
+            ? size
+            : margin + static_cast<uint64_t>((size - 2 * margin) * call_.fault.fraction);
+    if (point >= received_ && point - received_ < bytes.size()) {
+      damaged = bytes;
+      damaged[point - received_] ^= 1;
+      bytes = damaged;
+    }
+  }
+  received_ += bytes.size();
   attempt([&] {
     if (receiver_.write) return receiver_.write(bytes);
     if (call_.body.size() + bytes.size() > kMaxDocumentBytes) {
@@ -133,6 +150,11 @@ void Exchange::receive(std::string_view bytes) {
     }
     call_.body += bytes;
   });
+}
+
+void Exchange::add_trailer(std::string name, std::string value) {
+  if (name.starts_with("x-amz-checksum-"))
+    call_.request.headers.emplace_back(std::move(name), std::move(value));
 }
 
 Delivery Exchange::respond() {

@@ -53,6 +53,7 @@ class Exchange {
   Exchange(const Exchange&) = delete;
 
   void receive(std::string_view bytes);
+  void add_trailer(std::string name, std::string value);
   Delivery respond();
 
  private:
@@ -65,6 +66,7 @@ class Exchange {
   Call call_;
   Route route_;
   Receiver receiver_;
+  uint64_t received_ = 0;
   double first_byte_seconds_ = 0;
   std::optional<Response> response_;  ///< Once set, the rest of the body is dropped.
 };

@@ -13,9 +13,10 @@ namespace headrace::serve {
 namespace {
 
 /// The faults, in the order of FaultKind, and then the other settings.
-const std::vector<std::string> kNames = {
-    "throttle",   "error",   "reset",   "cut",          "stall", "drip", "error-in-200",
-    "short-page", "expired", "replace", "ignore-range", "mixed", "seed"};
+const std::vector<std::string> kNames = {"throttle",  "error",   "reset",        "cut",
+                                         "stall",     "drip",    "error-in-200", "short-page",
+                                         "expired",   "replace", "ignore-range", "flip-up",
+                                         "flip-down", "mixed",   "seed"};
 
 /// `mixed` draws from the kinds before this one: those that retrying alone overcomes.
 constexpr auto kMixedKinds = static_cast<size_t>(FaultKind::kExpired);
@@ -27,6 +28,9 @@ bool can_strike(FaultKind kind, Operation operation) {
       return operation == Operation::kCompleteUpload;
     case FaultKind::kShortPage:
       return operation == Operation::kList;
+    case FaultKind::kFlipUp:
+      return operation == Operation::kWrite;
+    case FaultKind::kFlipDown:
     case FaultKind::kReplace:
     case FaultKind::kIgnoreRange:
       return operation == Operation::kRead;
@@ -71,7 +75,7 @@ FaultSpec::FaultSpec(std::string_view text) {
     });
   }
   for (const Operation operation :
-       {Operation::kRead, Operation::kList, Operation::kCompleteUpload}) {
+       {Operation::kRead, Operation::kList, Operation::kWrite, Operation::kCompleteUpload}) {
     double total = mixed_.share;
     for (size_t i = 0; i < rules_.size(); ++i) {
       if (can_strike(static_cast<FaultKind>(i), operation)) total += rules_[i].share;

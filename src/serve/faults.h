@@ -23,6 +23,8 @@ enum class FaultKind {
   kExpired,
   kReplace,
   kIgnoreRange,
+  kFlipUp,
+  kFlipDown,
   kNone,
 };
 

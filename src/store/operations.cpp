@@ -10,6 +10,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/units.h"
+#include "store/write_object.h"
 
 namespace headrace {
 namespace {
@@ -166,22 +167,21 @@ ObjectInfo write_bytes(Store& store, const std::string& key, Bytes bytes,
                        const WriteOptions& options, const IoContext& io) {
   WriteOptions sized = options;
   sized.size_hint = bytes.size();
-  const std::unique_ptr<ObjectWriter> writer = store.write(key, sized, io);
-  writer->append(bytes, nullptr);
-  return writer->commit();
+  return write_object(store, key, sized, io,
+                      [&](ObjectWriter& writer) { writer.append(bytes, nullptr); });
 }
 
 ObjectInfo copy_object(Store& source, const ObjectInfo& object, const Location& destination,
                        const WriteOptions& options, const IoContext& io) {
   WriteOptions sized = options;
   sized.size_hint = object.size;
-  const std::unique_ptr<ObjectWriter> writer = destination.store->write(destination.key, sized, io);
-  for (uint64_t offset = 0; offset < object.size; offset += kCopyBlockBytes) {
-    const auto block = std::make_shared<Buffer>(std::min(kCopyBlockBytes, object.size - offset));
-    read_into(source, object, offset, block->bytes(), io);
-    writer->append(block->bytes(), block);
-  }
-  return writer->commit();
+  return write_object(*destination.store, destination.key, sized, io, [&](ObjectWriter& writer) {
+    for (uint64_t offset = 0; offset < object.size; offset += kCopyBlockBytes) {
+      const auto block = std::make_shared<Buffer>(std::min(kCopyBlockBytes, object.size - offset));
+      read_into(source, object, offset, block->bytes(), io);
+      writer.append(block->bytes(), block);
+    }
+  });
 }
 
 }  // namespace headrace

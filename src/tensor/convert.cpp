@@ -7,10 +7,10 @@
 #include "base/parallel.h"
 #include "base/units.h"
 #include "tensor/formats/plain_values.h"
-#include "tensor/formats/row_major.h"
 #include "tensor/formats/structure.h"
 #include "tensor/open/file_names.h"
 #include "tensor/save.h"
+#include "tensor/strided_copy.h"
 #include "tensor/verifier.h"
 
 namespace headrace {
@@ -78,9 +78,10 @@ class PieceLoader {
       kept_tensor_ = &tensor;
     }
     const Shape strides = row_major_strides(tensor.shape);
-    copy_elements(tensor.dtype, piece.box.shape,
-                  kept_.data() + byte_offset(tensor.dtype, whole, strides, piece.box.origin),
-                  strides, piece.data, row_major_strides(piece.box.shape));
+    copy_elements(
+        tensor.dtype, piece.box.shape,
+        kept_.data() + byte_distance(tensor.dtype, whole.origin, piece.box.origin, strides),
+        strides, piece.data, row_major_strides(piece.box.shape));
   }
 
   const Checkpoint& source_;

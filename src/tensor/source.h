@@ -23,10 +23,14 @@ struct TensorSource {
 /// Supplies the sources that have no `data`, a bounded piece at a time, so that they can be
 /// generated, gathered or copied from a device while earlier pieces are uploaded.
 struct Staging {
-  /// Fills row-major targets, each a part of one source's box. Called on the saving thread.
+  /// Fills row-major targets, each a part of one source's box. Called on the saving thread, and
+  /// again for the same elements if the store loses the upload.
   std::function<void(std::span<const TensorTarget>)> fill;
   /// Where the targets should lie, such as pinned memory. If empty, the writer takes its own.
   MutableBytes memory;
+  /// Whether small targets from all over the object cost `fill` as little as large ones in order.
+  /// If so, `memory` no longer limits how much is on its way to the store.
+  bool any_order = false;
 };
 
 struct SaveOptions {

@@ -65,6 +65,24 @@ int64_t byte_distance(DType dtype, const Shape& origin, const Shape& position,
   return whole_bytes(dtype, elements);
 }
 
+void copy_elements(DType dtype, const Shape& shape, const std::byte* from,
+                   const Shape& from_strides, std::byte* to, const Shape& to_strides) {
+  if (element_count(shape) == 0) return;
+  StoredChunk chunk{.box = Box::whole(shape), .strides = from_strides};
+  Shape strides = to_strides;
+  // A stored chunk runs forwards, so an axis that does not is walked from its other end.
+  for (size_t d = 0; d < shape.size(); ++d) {
+    if (from_strides[d] >= 0) continue;
+    from += whole_bytes(dtype, (shape[d] - 1) * from_strides[d]);
+    to += whole_bytes(dtype, (shape[d] - 1) * to_strides[d]);
+    chunk.strides[d] = -from_strides[d];
+    strides[d] = -to_strides[d];
+  }
+  const StridedCopy copy(chunk, dtype, chunk.box, strides);
+  const Range extent = copy.extent();
+  copy.apply(extent.begin, {from, extent.end - extent.begin}, to);
+}
+
 StridedCopy::StridedCopy(const StoredChunk& chunk, DType dtype, const Box& box,
                          const Shape& strides) {
   std::vector<Axis> in_elements;

@@ -44,6 +44,10 @@ class StridedCopy {
   std::vector<Axis> axes_;  ///< By rising `from_stride`.
 };
 
+/// Copies the elements of `shape` between two layouts in memory. Strides may be negative.
+void copy_elements(DType dtype, const Shape& shape, const std::byte* from,
+                   const Shape& from_strides, std::byte* to, const Shape& to_strides);
+
 /// How many bytes after the element at `origin` the one at `position` lies. Throws kUsage if that
 /// is inside a byte.
 int64_t byte_distance(DType dtype, const Shape& origin, const Shape& position,

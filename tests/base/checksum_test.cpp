@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <boost/crc.hpp>
+
 #include "base/random.h"
 
 namespace headrace {
@@ -12,6 +14,16 @@ TEST(Checksum, GivesThePublishedCheckValues) {
   EXPECT_EQ(checksum_of(CrcKind::kCrc32, digits).value, 0xcbf43926);
   EXPECT_EQ(checksum_of(CrcKind::kCrc32c, digits).value, 0xe3069283);
   EXPECT_EQ(checksum_of(CrcKind::kCrc64Nvme, digits).value, 0xae8b14860a799888);
+}
+
+TEST(Checksum, Crc64AgreesWithBoostAtEveryLength) {
+  std::string text;
+  boost::crc_optimal<64, 0xad93d23594c93659, UINT64_MAX, UINT64_MAX, true, true> expected;
+  for (uint64_t i = 0; i < 700; ++i) {
+    ASSERT_EQ(checksum_of(CrcKind::kCrc64Nvme, bytes_of(text)).value, expected.checksum()) << i;
+    text += static_cast<char>(mix(i));
+    expected.process_byte(text.back());
+  }
 }
 
 TEST(Checksum, PartsAddUpToTheWhole) {

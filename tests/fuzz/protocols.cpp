@@ -5,6 +5,7 @@
 #include "serve/net/request_reader.h"
 #include "store/gcs/json.h"
 #include "store/hub/hub_url.h"
+#include "store/remote/checksum_text.h"
 #include "store/s3/xml.h"
 #include "targets.h"
 
@@ -17,11 +18,12 @@ void s3_reply(std::string_view input) {
   s3::parse_error(input);
   try_each([&] { s3::parse_listing(input); },
            [&] { s3::parse_field(input, "InitiateMultipartUploadResult", "UploadId"); },
-           [&] { s3::parse_upload_ids(input, "key"); }, [&] { s3::parse_parts(input); });
+           [&] { s3::parse_parts(input); });
 }
 
 void gcs_reply(std::string_view input) {
   gcs::parse_error(input);
+  gcs::describes_zonal_bucket(input);
   try_each([&] { gcs::parse_listing(input); }, [&] { gcs::parse_object(input); });
 }
 
@@ -31,6 +33,8 @@ void http_text(std::string_view input) {
   http::percent_decode(input);
   http::split_url(input).origin();
   http::parse_next_link(input);
+  remote::goog_hash({{"x-goog-hash", std::string(input)}}, "crc32c");
+  for (const CrcKind kind : remote::kCrcKinds) remote::parse_checksum(kind, input);
   if (const auto range = http::parse_content_range(input)) {
     require(range->begin < range->end && range->end <= range->object_size, "a range is in order");
   }

@@ -8,7 +8,7 @@ import boto3
 import pytest
 from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
-from botocore.exceptions import ClientError
+from botocore.exceptions import ClientError, FlexibleChecksumError
 
 MIB = 1 << 20
 DATA = random.Random(1).randbytes(17 * MIB + 3)
@@ -155,3 +155,23 @@ def test_pyarrow_makes_folders_and_streams(serve, tls):
     assert folders == {"empty": True, "large": False, "small": False, "nothing": False}
     fs.delete_dir("bucket/run")
     assert not list(server.bucket.iterdir())
+
+
+@pytest.mark.parametrize("tls", [False, True])
+@pytest.mark.parametrize("algorithm", ["CRC32", "SHA256"])
+def test_the_checksums_of_boto3_are_checked_in_headers_and_trailers(serve, tls, algorithm):
+    server = serve(tls=tls, faults="flip-up=100%")
+    upload = {"Key": "k", "Body": DATA[:MIB], "ChecksumAlgorithm": algorithm}
+    assert error_code(connect(server).put_object, **upload) == "BadDigest"
+    assert not list(server.bucket.iterdir())
+
+
+def test_boto3_finds_metadata_and_a_flipped_bit_after_a_restart(serve):
+    server = serve()
+    connect(server).put_object(Bucket="bucket", Key="k", Body=DATA[:MIB], Metadata={"step": "9"})
+    server.stop()
+    s3 = connect(serve(root=server.root, faults="flip-down=100%"))
+    reply = s3.get_object(Bucket="bucket", Key="k")
+    assert reply["Metadata"] == {"step": "9"}
+    with pytest.raises(FlexibleChecksumError):
+        reply["Body"].read()

@@ -23,13 +23,18 @@ struct InFolder : Backend {
 
 struct Builtin : InFolder {
   explicit Builtin(const std::string& url) : server({.directory = folder.path()}) {
-    root = open_location(url, options_for(fmt::format("http://127.0.0.1:{}", server.ports()[0])));
+    port = server.ports()[0];
+    root = open_location(url, options_for(fmt::format("http://127.0.0.1:{}", port)));
   }
   serve::Server server;
 };
 
 /// Someone else's server, in a process of its own.
 struct Program : InFolder {
+  Program() {
+    port = LoopbackSocket().port;
+    address = fmt::format("127.0.0.1:{}", port);
+  }
   ~Program() override {
     if (pid == 0) return;
     kill(pid, SIGKILL);
@@ -69,8 +74,7 @@ struct Program : InFolder {
     }
   }
 
-  const int port = LoopbackSocket().port;
-  const std::string address = fmt::format("127.0.0.1:{}", port);
+  std::string address;
   pid_t pid = 0;
 };
 

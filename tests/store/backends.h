@@ -12,6 +12,8 @@ struct Backend {
   virtual ~Backend() = default;
 
   Location root;
+  /// Of its server; 0 for local files.
+  int port = 0;
   /// Why there is no `root`, if there is none.
   std::string missing;
   /// Whether it refuses a read of a replaced version, and a write that must not overwrite.

@@ -6,6 +6,7 @@
 #include "base/parallel.h"
 #include "base/text.h"
 #include "support.h"
+#include "wiretap.h"
 
 namespace headrace::test {
 namespace {
@@ -37,6 +38,10 @@ class Conformance : public testing::TestWithParam<Kind> {
   }
 
   Location at(std::string_view name) const { return folder.child(name); }
+
+  Location through(const Wiretap& tap, std::string_view name) const {
+    return open_location(at(name).url(), options_for(tap.url(), {{"hedge", "false"}}));
+  }
 
   /// Names of objects and then folders, relative to the test's folder.
   std::vector<std::string> list(const std::string& prefix, bool recursive = true,
@@ -152,6 +157,74 @@ TEST_P(Conformance, ALargeObjectAppearsWholeAtCommit) {
   std::string back(bytes->size() - 1, '\0');
   read_into(*store, object, 1, std::as_writable_bytes(std::span(back)), {});
   EXPECT_TRUE(back == bytes->substr(1));
+}
+
+/// One request, parts from memory, or pulled parts, each with and without `overwrite`.
+void for_each_kind_of_upload(const std::function<void(std::string_view, bool, bool)>& body) {
+  static const std::string bytes = random_bytes(8 * kMiB + 77);
+  for (const bool overwrite : {false, true}) {
+    for (const auto& [size, pulled] :
+         {std::pair<size_t, bool>(kMiB, false), {bytes.size(), false}, {bytes.size(), true}}) {
+      SCOPED_TRACE(fmt::format("{} bytes, pulled {}, overwrite {}", size, pulled, overwrite));
+      EXPECT_NO_THROW(body(std::string_view(bytes).substr(0, size), pulled, overwrite));
+    }
+  }
+}
+
+TEST_P(Conformance, AnUploadLeavesItsChecksumWithTheStore) {
+  for_each_kind_of_upload([&](std::string_view bytes, bool pulled, bool overwrite) {
+    const Location file = at(random_token());
+    const ObjectInfo object = pulled ? put_blocks(file, bytes, {.overwrite = overwrite})
+                                     : put(file, bytes, {.overwrite = overwrite});
+    EXPECT_TRUE(read_all(file) == bytes);
+    if (backend->port == 0) return;
+    EXPECT_EQ(store->checksum(object, {}), checksum_of(CrcKind::kCrc32c, bytes_of(bytes)));
+  });
+}
+
+TEST_P(Conformance, ABitThatFlipsOnTheWayUpIsNeverKept) {
+  if (backend->port == 0) return;
+  for_each_kind_of_upload([&](std::string_view bytes, bool pulled, bool overwrite) {
+    std::atomic<bool> armed = true;
+    const Wiretap tap(backend->port, [&](std::string& sent) {
+      const size_t at = sent.find(bytes.substr(300'000, 8));
+      if (at != std::string::npos && armed.exchange(false)) sent[at] ^= 1;
+      return Wiretap::kPass;
+    });
+    const std::string name = random_token();
+    const Location file = through(tap, name);
+    const WriteOptions options{.overwrite = overwrite};
+    pulled ? put_blocks(file, bytes, options) : put(file, bytes, options);
+    EXPECT_FALSE(armed);
+    EXPECT_TRUE(read_all(at(name)) == bytes);
+  });
+}
+
+TEST_P(Conformance, AnUploadWhoseLastReplyIsLostKnowsItsOwnObject) {
+  if (backend->port == 0) return;
+  for_each_kind_of_upload([&](std::string_view bytes, bool pulled, bool overwrite) {
+    if (pulled) return;
+    std::atomic<bool> armed = true;
+    const Wiretap tap(backend->port, [&](std::string& sent) {
+      const std::string line = sent.substr(0, std::min<size_t>(sent.find("\r\n"), 400));
+      const auto has = [&](const char* text) { return line.find(text) != std::string::npos; };
+      const bool publishes =
+          bytes.size() == kMiB ? line.starts_with("PUT /") || line.starts_with("POST /")
+                               : line.starts_with("POST /") && (has("uploadId") || has("/compose"));
+      return publishes && armed.exchange(false) ? Wiretap::kLoseReply : Wiretap::kPass;
+    });
+    const std::string name = random_token();
+    IoCounters counters;
+    const Location file = through(tap, name);
+    const ObjectInfo object = write_bytes(*file.store, file.key, bytes_of(bytes),
+                                          {.overwrite = overwrite}, {{}, &counters});
+    EXPECT_FALSE(armed);
+    EXPECT_EQ(object.version, store->stat(file.key, {}).value().version);
+    EXPECT_TRUE(read_all(at(name)) == bytes);
+    if (bytes.size() > kMiB) {
+      EXPECT_LT(counters.bytes_written, 2 * bytes.size());
+    }
+  });
 }
 
 TEST_P(Conformance, AnAbandonedWriteLeavesTheOldObject) {

@@ -16,12 +16,34 @@ namespace {
 using remote::Traffic;
 
 struct FaultyStore {
-  FaultyStore(const std::string& scheme, const std::string& faults, StorageOptions options = {})
-      : server({.directory = folder.path(), .faults = faults}),
-        root(open_location(scheme + "://bucket",
-                           options_for(fmt::format("http://127.0.0.1:{}", server.ports()[0]),
-                                       std::move(options)))) {
+  FaultyStore(const std::string& scheme, std::string faults, StorageOptions options = {})
+      : settings{.directory = folder.path(), .faults = std::move(faults)} {
     std::filesystem::create_directory(folder / "bucket");
+    restart();
+    root = open_location(
+        scheme + "://bucket",
+        options_for(fmt::format("http://127.0.0.1:{}", settings.port), std::move(options)));
+  }
+
+  /// Drops every connection and unfinished upload.
+  void restart() {
+    // No other run's store may take the port meanwhile.
+    static std::mutex ports;
+    const std::lock_guard lock(ports);
+    settings.port = server.emplace(settings).ports()[0];
+  }
+
+  /// Restarts the store each time that it has seen the next of these numbers of requests.
+  std::jthread restart_after(std::vector<uint64_t> counts) {
+    return std::jthread([this, counts = std::move(counts)](const std::stop_token& stop) {
+      for (const uint64_t count : counts) {
+        while (server->meters()[0].requests < count) {
+          if (stop.stop_requested()) return;
+          sleep_for(0.001, {});
+        }
+        restart();
+      }
+    });
   }
 
   /// What is on the server's disk, where unfinished uploads show too.
@@ -35,7 +57,8 @@ struct FaultyStore {
   }
 
   TempDir folder;
-  serve::Server server;
+  serve::ServerOptions settings;
+  std::optional<serve::Server> server;
   Location root;
 };
 
@@ -56,8 +79,15 @@ uint64_t exercise(const FaultyStore& faulty, uint64_t seed, bool in_parts) {
     contents.push_back(std::string_view(pool).substr(random.below(kMiB), size));
     options.push_back({.overwrite = random.below(2) == 0});
   }
+  const size_t memory = random.below(2) * (64 * kKiB + random.below(2 * kMiB));
   parallel_for(keys.size(), keys.size(), [&](size_t i) {
-    write_bytes(store, keys[i], bytes_of(contents[i]), options[i], io);
+    const Location file = faulty.root.child(keys[i]);
+    if (options[i].overwrite) put(file, "an older object");
+    if (memory > 0) {
+      put_blocks(file, contents[i], options[i], memory, io);
+    } else {
+      write_bytes(store, keys[i], bytes_of(contents[i]), options[i], io);
+    }
   });
   if (in_parts) store.write("abandoned", options[1], io)->append(bytes_of(pool), nullptr);
   store.remove(keys.back(), io);
@@ -91,13 +121,15 @@ uint64_t exercise(const FaultyStore& faulty, uint64_t seed, bool in_parts) {
 }
 
 TEST(Faults, EachPassingKindLeavesTheRightBytes) {
-  const std::vector<std::string> kinds{
-      "throttle=15%",   "error=15%",        "reset=15%",      "cut=15%",    "stall=15%:150ms",
-      "drip=15%:150ms", "error-in-200=30%", "short-page=80%", "expired=5%", "ignore-range=50%"};
+  const std::vector<std::string> kinds{"throttle=15%",     "error=15%",       "reset=15%",
+                                       "cut=15%",          "stall=15%:150ms", "drip=15%:150ms",
+                                       "error-in-200=30%", "short-page=80%",  "expired=5%",
+                                       "ignore-range=50%", "flip-up=15%"};
   parallel_for(2 * kinds.size(), 10, [&](size_t i) {
     const std::string& kind = kinds[i / 2];
     SCOPED_TRACE(kind);
-    EXPECT_NO_THROW(exercise({i % 2 == 0 ? "s3" : "gs", kind}, i, kind.starts_with("error")));
+    EXPECT_NO_THROW(exercise({i % 2 == 0 ? "s3" : "gs", kind}, i,
+                             kind.starts_with("error") || kind.starts_with("flip")));
   });
 }
 
@@ -130,14 +162,45 @@ TEST(Faults, ACreateOnlyWriteSurvivesALostReplyOnAReusedConnection) {
   }
 }
 
+TEST(Faults, AnUploadThatIsAlwaysDamagedIsAnErrorAndLeavesTheOldObject) {
+  for (const char* scheme : {"s3", "gs"}) {
+    const FaultyStore faulty(scheme, "flip-up=100%");
+    put(open_location(faulty.folder / "bucket/a"), "old");
+    EXPECT_THAT([&] { put(faulty.root.child("a"), random_bytes(64 * kKiB)); },
+                testing::ThrowsMessage<Error>(testing::HasSubstr("damaged")));
+    EXPECT_EQ(read_all(faulty.root.child("a")), "old");
+  }
+}
+
+/// Reads whole objects, which are the reads that a store's checksum covers, while bits flip.
+void read_through_flips(const std::string& scheme, uint64_t seed) {
+  const FaultyStore faulty(scheme, fmt::format("flip-down=30%,seed={}", seed));
+  const std::string bytes = random_bytes(1 + Random(seed).below(256 * kKiB), seed);
+  const ObjectInfo object = put(faulty.root.child("a"), bytes);
+  for (const std::string& version : {object.version, std::string()}) {
+    try {
+      EXPECT_TRUE(read_bytes(*faulty.root.store, {"a", 0, {}, version}, kGiB, {}).bytes == bytes);
+    } catch (const Error& error) {
+      EXPECT_THAT(error.what(), testing::HasSubstr("checksum"));
+    }
+  }
+}
+
 // `make check-all` sets the variable.
 TEST(Faults, SoakLeavesNoWrongByteAndNoUpload) {
   const size_t runs = parse_integer(environment_variable("HEADRACE_SOAK_RUNS").value_or("16"));
   std::atomic<uint64_t> repeats = 0;
   parallel_for(runs, 8, [&](size_t seed) {
-    const std::string faults = fmt::format("mixed=10%,seed={}", seed);
+    const std::string scheme = seed % 2 == 0 ? "s3" : "gs";
+    const std::string faults = fmt::format("mixed=10%,flip-up=3%,seed={}", seed);
     SCOPED_TRACE(faults);
-    EXPECT_NO_THROW(repeats += exercise({seed % 2 == 0 ? "s3" : "gs", faults}, seed, seed % 4 < 2));
+    FaultyStore faulty(scheme, faults);
+    Random random(mix(seed));
+    std::vector<uint64_t> restarts(random.below(3));
+    for (uint64_t& requests : restarts) requests = 1 + random.below(25);
+    const std::jthread restarter = faulty.restart_after(restarts);
+    EXPECT_NO_THROW(repeats += exercise(faulty, seed, seed % 4 < 2));
+    EXPECT_NO_THROW(read_through_flips(scheme, seed));
   });
   EXPECT_GT(repeats, runs);
 }

@@ -1,7 +1,6 @@
 // What is particular to S3 and GCS, and the settings that select a store.
 
 #include "base/file.h"
-#include "base/parallel.h"
 #include "mock_server.h"
 #include "store/s3/configuration.h"
 #include "store/s3/xml.h"
@@ -11,25 +10,9 @@
 namespace headrace::test {
 namespace {
 
-using testing::Contains;
 using testing::ElementsAre;
 using testing::Field;
 using testing::HasSubstr;
-
-std::string s3_error(int status, std::string_view code, const http::Headers& headers = {}) {
-  return reply(status, headers, fmt::format("<Error><Code>{}</Code></Error>", code));
-}
-
-std::string started(std::string_view id) {
-  return reply(200, {},
-               fmt::format("<InitiateMultipartUploadResult><UploadId>{}</UploadId>"
-                           "</InitiateMultipartUploadResult>",
-                           id));
-}
-
-const std::string kCompleted =
-    reply(200, {},
-          "  <CompleteMultipartUploadResult><ETag>\"e-2\"</ETag></CompleteMultipartUploadResult>");
 
 TEST(Settings, MistakesAreNamedWithoutSecrets) {
   EXPECT_FAILS(open_location("s3://b", {{"endpoint_ur", "x"}}), kUsage, "'endpoint_url'");
@@ -70,9 +53,55 @@ TEST(S3, TheConfigFileGivesEndpointAndRegion) {
 TEST(S3, ABucketIsAHostUnlessItsNameForbids) {
   EXPECT_EQ(s3::bucket_url({}, "b", "eu-west-1"), "https://b.s3.eu-west-1.amazonaws.com");
   EXPECT_EQ(s3::bucket_url({}, "a.b", "cn-north-1"), "https://s3.cn-north-1.amazonaws.com.cn/a.b");
-  EXPECT_EQ(s3::bucket_url({.endpoint_url = "http://h:9/base"}, "b", "x"), "http://h:9/base/b");
-  EXPECT_EQ(s3::bucket_url({.endpoint_url = "http://h:9", .addressing_style = "virtual"}, "b", "x"),
-            "http://b.h:9");
+  EXPECT_EQ(s3::bucket_url({{.endpoint_url = "http://h:9/base"}}, "b", "x"), "http://h:9/base/b");
+  EXPECT_EQ(
+      s3::bucket_url({{.endpoint_url = "http://h:9", .addressing_style = "virtual"}}, "b", "x"),
+      "http://b.h:9");
+}
+
+TEST(S3, PartitionsFipsAndDualStackHaveTheirOwnHosts) {
+  EXPECT_EQ(s3::bucket_url({}, "b", "us-iso-east-1"), "https://b.s3.us-iso-east-1.c2s.ic.gov");
+  EXPECT_EQ(s3::bucket_url({}, "b", "eusc-de-east-1"), "https://b.s3.eusc-de-east-1.amazonaws.eu");
+  EXPECT_EQ(s3::bucket_url({{}, true, true}, "b", "us-east-2"),
+            "https://b.s3-fips.dualstack.us-east-2.amazonaws.com");
+}
+
+TEST(S3, TheCredentialsFileGivesSettingsToo) {
+  const TempDir folder;
+  write_file(folder / "config",
+             "[profile c]\nregion = us-west-1\nuse_fips_endpoint = true\n"
+             "[profile d]\nignore_configured_endpoint_urls = true\n");
+  write_file(folder / "keys",
+             "[c]\nregion = eu-west-3\nendpoint_url = http://c\n"
+             "[d]\nendpoint_url = http://d\n");
+  for (const char* name :
+       {"AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION"}) {
+    unsetenv(name);
+  }
+  setenv("AWS_CONFIG_FILE", (folder / "config").c_str(), 1);
+  setenv("AWS_SHARED_CREDENTIALS_FILE", (folder / "keys").c_str(), 1);
+  const s3::S3Settings settings = s3::with_aws_defaults({.profile = "c"});
+  EXPECT_EQ(settings.region, "eu-west-3");
+  EXPECT_EQ(settings.endpoint_url, "http://c");
+  EXPECT_TRUE(settings.use_fips);
+  EXPECT_EQ(s3::with_aws_defaults({.profile = "d"}).endpoint_url, "");
+}
+
+TEST(S3, ThrottlingIsKnownByItsCodeWhateverTheStatus) {
+  for (const int status : {400, 403}) {
+    const MockServer server([&](const MockRequest& request) {
+      return request.index < 2 ? s3_error(status, "KMS.ThrottlingException")
+                               : reply_with_range(request, "data");
+    });
+    EXPECT_EQ(read_all(file_on(server)), "data");
+  }
+}
+
+TEST(S3, AStoreThatWantsTheBucketInTheHostNamesTheOption) {
+  const MockServer server(
+      [](const MockRequest&) { return s3_error(400, "PathStyleRequestNotAllowed"); });
+  EXPECT_THAT([&] { read_all(file_on(server)); },
+              testing::ThrowsMessage<Error>(HasSubstr("addressing_style")));
 }
 
 TEST(S3, TheRegionIsDiscoveredOnce) {
@@ -109,83 +138,6 @@ TEST(S3, ARefusedStatIsExplained) {
   EXPECT_FAILS(file_on(server).store->stat("key", {}), kPermissionDenied, "SignatureDoesNotMatch");
 }
 
-TEST(S3, ACompletionThatCarriesAnErrorIsRepeated) {
-  int completions = 0;
-  const MockServer server([&](const MockRequest& request) {
-    if (request.target.ends_with("uploads=")) return started("7");
-    if (request.method == "PUT") return reply(200, {{"etag", "\"p\""}});
-    return ++completions == 1 ? s3_error(200, "InternalError") : kCompleted;
-  });
-  EXPECT_EQ(put(file_on(server), random_bytes(9 * kMiB)).version, "e-2");
-  EXPECT_EQ(completions, 2);
-}
-
-TEST(S3, APartWhoseETagALateCopyChangedIsLookedUp) {
-  for (const int refusal : {400, 200}) {
-    const MockServer server([&](const MockRequest& request) {
-      if (request.target.ends_with("uploads=")) return started("7");
-      if (request.method == "PUT") return reply(200, {{"etag", "early"}});
-      if (request.method == "POST") {
-        const bool current = request.message.body == s3::completion_document({"late1", "late2"});
-        return current ? kCompleted : s3_error(refusal, "InvalidPart");
-      }
-      const bool first_page = request.target.find("marker=0") != std::string::npos;
-      return reply(
-          200, {},
-          fmt::format("<ListPartsResult><IsTruncated>{0}</IsTruncated><Part><PartNumber>{1}"
-                      "</PartNumber><ETag>late{1}</ETag></Part></ListPartsResult>",
-                      first_page, first_page ? 1 : 2));
-    });
-    EXPECT_EQ(put(file_on(server), random_bytes(9 * kMiB)).version, "e-2");
-  }
-}
-
-TEST(S3, AFailedPartAbortsTheUpload) {
-  const MockServer server([](const MockRequest& request) {
-    if (request.method == "POST") return started("7");
-    return request.method == "PUT" ? s3_error(403, "AccessDenied") : reply(204);
-  });
-  EXPECT_FAILS(put(file_on(server), random_bytes(9 * kMiB)), kPermissionDenied, "AccessDenied");
-  EXPECT_THAT(server.requests(), Contains(Field(&MockRequest::target, "/bucket/key?uploadId=7")));
-}
-
-TEST(S3, AnUploadOrphanedByALostReplyIsAbortedButNotAnotherWriters) {
-  std::vector<std::string> aborted;
-  const MockServer server([&](const MockRequest& request) -> std::string {
-    if (request.index == 0) return "";
-    if (request.method == "DELETE") aborted.push_back(request.target);
-    if (request.method == "POST")
-      return request.target.ends_with("uploads=") ? started("ours") : kCompleted;
-    if (request.target.ends_with("uploads=")) {
-      return reply(200, {},
-                   "<ListMultipartUploadsResult>"
-                   "<Upload><Key>key</Key><UploadId>lost</UploadId></Upload>"
-                   "<Upload><Key>key</Key><UploadId>theirs</UploadId></Upload>"
-                   "<Upload><Key>key2</Key><UploadId>other</UploadId></Upload>"
-                   "</ListMultipartUploadsResult>");
-    }
-    return reply(200, {{"etag", "p"}},
-                 request.target.ends_with("theirs") ? "<ListPartsResult><Part/></ListPartsResult>"
-                                                    : "<ListPartsResult/>");
-  });
-  put(file_on(server), random_bytes(9 * kMiB));
-  EXPECT_THAT(aborted, ElementsAre("/bucket/key?uploadId=lost"));
-}
-
-TEST(S3, ACreateOnlyWriteWhoseReplyWasLostKnowsItsOwnObject) {
-  for (const std::string stored : {"ours", "them"}) {
-    const MockServer server([&](const MockRequest& request) -> std::string {
-      if (request.method != "PUT") return reply_with_range(request, stored);
-      return request.index == 0 ? "" : s3_error(412, "PreconditionFailed");
-    });
-    if (stored == "ours") {
-      EXPECT_EQ(put(file_on(server), "ours", {.overwrite = false}).version, "v1");
-    } else {
-      EXPECT_FAILS(put(file_on(server), "ours", {.overwrite = false}), kChanged, "already exists");
-    }
-  }
-}
-
 TEST(RequesterPays, IsDeclaredOnBothClouds) {
   const MockServer server(
       [](const MockRequest& request) { return reply_with_range(request, "x"); });
@@ -206,22 +158,6 @@ TEST(Gcs, AReadIsPinnedToItsGenerationAndAsksForTheStoredBytes) {
   EXPECT_EQ(request.target, "/download/storage/v1/b/bucket/o/a%2Fb?alt=media&ifGenerationMatch=17");
   EXPECT_EQ(request.header("accept-encoding"), "gzip");
   EXPECT_EQ(request.header("authorization"), "Bearer hush-token");
-}
-
-TEST(Gcs, APartThatLandsAfterItWasCancelledAndRemovedIsRemovedAgain) {
-  const MockServer server([](const MockRequest& request) {
-    return request.method == "DELETE" ? reply(404) : std::string(MockServer::kHang);
-  });
-  const std::string content(9 * kMiB, 'x');
-  auto writer = file_on(server, "gs").store->write("a", {.overwrite = false}, {});
-  writer->append(bytes_of(content), nullptr);
-  while (server.requests().empty()) sleep_for(0.005, {});
-  writer.reset();
-  const std::vector<MockRequest> requests = server.requests();
-  ASSERT_EQ(requests.size(), 3);
-  EXPECT_EQ(requests[2].method, "DELETE");
-  EXPECT_THAT(requests[2].target, testing::EndsWith("-0.headrace-part"));
-  EXPECT_EQ(requests[2].target, requests[1].target);
 }
 
 TEST(Gcs, TheEmulatorVariableNeedsNoSchemeOrCredentials) {

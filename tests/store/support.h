@@ -5,9 +5,12 @@
 #include <cstring>
 #include <string>
 
+#include "base/buffer.h"
 #include "base/random.h"
 #include "mock_server.h"
+#include "store/block_source.h"
 #include "store/operations.h"
+#include "store/write_object.h"
 #include "support/errors.h"
 
 namespace headrace::test {
@@ -25,6 +28,10 @@ inline std::string random_bytes(size_t size, uint64_t seed = 1) {
 
 inline const std::string kObject = random_bytes(1000);
 
+inline std::string s3_error(int status, std::string_view code) {
+  return reply(status, {}, fmt::format("<Error><Code>{}</Code></Error>", code));
+}
+
 inline std::string read_all(const Location& file, const IoContext& io = {}) {
   return read_bytes(*file.store, {file.key}, kGiB, io).bytes;
 }
@@ -32,6 +39,42 @@ inline std::string read_all(const Location& file, const IoContext& io = {}) {
 inline ObjectInfo put(const Location& file, std::string_view bytes, WriteOptions options = {}) {
   options.sync = false;
   return write_bytes(*file.store, file.key, bytes_of(bytes), options, {});
+}
+
+/// Copies its bytes into each block that it is asked for, as a tensor on a device would.
+class CopiedBlocks final : public BlockSource {
+ public:
+  CopiedBlocks(std::string_view bytes, size_t memory) : bytes_(bytes_of(bytes)), memory_(memory) {}
+
+  uint64_t size() const override { return bytes_.size(); }
+  MutableBytes memory() const override { return memory_.bytes(); }
+  uint64_t place(uint64_t offset, uint64_t max_length, MutableBytes block,
+                 std::vector<Bytes>& pieces) override {
+    block = block.first(std::min<uint64_t>(block.size(), max_length));
+    pieces.push_back(placed_.emplace_back(offset, block).second);
+    return block.size();
+  }
+  void fill() override {
+    for (const auto& [offset, block] : std::exchange(placed_, {})) {
+      std::memcpy(block.data(), bytes_.data() + offset, block.size());
+    }
+  }
+
+ private:
+  Bytes bytes_;
+  mutable Buffer memory_;
+  std::vector<std::pair<uint64_t, MutableBytes>> placed_;
+};
+
+/// As `put`, but the parts pull the bytes through that much memory.
+inline ObjectInfo put_blocks(const Location& file, std::string_view bytes,
+                             WriteOptions options = {}, size_t memory = kMiB,
+                             const IoContext& io = {}) {
+  options.sync = false;
+  CopiedBlocks blocks(bytes, memory);
+  return write_object(*file.store, file.key, options, io, [&](ObjectWriter& writer) {
+    if (!writer.pull_from(blocks)) append_in_order(writer, blocks);
+  });
 }
 
 /// Options for a server on loopback. A port may be used again, and the region keeps what was learnt

@@ -8,11 +8,12 @@ import torch
 
 from headrace import _core
 from headrace._errors import UsageError
+from headrace.torch._pinned import host_bytes
 
 Piece = tuple[str, list[int], list[int], memoryview]
 
 DEFAULT_MEMORY_BUDGET = 128 << 20
-# The core cuts the staging memory into this many blocks.
+# With this many times the staged bytes, the core stages them all at once.
 _BLOCKS = 8
 
 
@@ -37,7 +38,7 @@ def _wait_for(devices: set[torch.device]) -> None:
 
 @contextmanager
 def sources_of(tensors: Mapping[str, torch.Tensor], memory_budget: int) -> Iterator[_core.Sources]:
-    """Tensors on a device, or not contiguous, go through a ring of at most `memory_budget`."""
+    """Tensors on a device, or not contiguous, go through blocks within `memory_budget`."""
     if memory_budget < 1:
         raise UsageError(f"memory_budget is a positive number of bytes, not {memory_budget}")
     sources = _core.Sources()
@@ -62,6 +63,6 @@ def sources_of(tensors: Mapping[str, torch.Tensor], memory_budget: int) -> Itera
         # `fill` runs on another thread, whose streams would not wait for the caller's.
         _wait_for(gpus)
         size = min(memory_budget, _BLOCKS * sum(tensor.nbytes + 1024 for tensor in staged.values()))
-        ring = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=bool(gpus))
-        sources.stage_through(fill, ring.data_ptr(), size)
+        blocks = host_bytes(size, next(iter(gpus), None))
+        sources.stage_through(fill, blocks.data_ptr(), size)
     yield sources

@@ -1,5 +1,7 @@
 #include "serve/net/connection.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <vector>
 
@@ -28,6 +30,9 @@ Connection::Connection(Service& service, LiveMeter& meter, int descriptor, SSL_C
                 exchange_->receive(bytes);
                 record_->bytes += bytes.size();
                 charge(bytes.size(), service_.profile.bytes_per_second);
+              },
+              [this](std::string name, std::string value) {
+                exchange_->add_trailer(std::move(name), std::move(value));
               }) {}
 
 Connection::~Connection() { log_request(); }
@@ -87,6 +92,12 @@ void Connection::begin_reply(Delivery delivery) {
     reply.end = fault.kind == FaultKind::kCut ? point : 0;
     if (fault.kind == FaultKind::kReset || size == 0) reply.head.clear();
     if (fault.kind == FaultKind::kReset) socket_.reset_on_close();
+  } else if (fault.kind == FaultKind::kFlipDown && reply.delivery.response.file && size > 0) {
+    const Response& response = reply.delivery.response;
+    if (pread(response.file.get(), &reply.flipped, 1, response.file_offset + point) == 1) {
+      reply.flipped ^= 1;
+      reply.flip_at = point;
+    }
   } else if (fault.kind == FaultKind::kStall && fault.late && point > 0) {
     reply.stall_at = point;
   } else if (fault.kind == FaultKind::kDrip && size > 0) {
@@ -118,11 +129,16 @@ std::optional<Wait> Connection::send() {
     return reply.sent == reply.end ? finish_reply() : release_slice();
   }
   const Response& response = reply.delivery.response;
-  const size_t length = std::min<uint64_t>(reply.released - reply.sent, kMaxWriteBytes);
-  const size_t count =
-      response.file
-          ? socket_.write_file(response.file.get(), response.file_offset + reply.sent, length)
-          : socket_.write(std::string_view(response.text).substr(reply.sent, length), false);
+  size_t length = std::min<uint64_t>(reply.released - reply.sent, kMaxWriteBytes);
+  if (reply.flip_at > reply.sent) length = std::min<uint64_t>(length, *reply.flip_at - reply.sent);
+  size_t count = 0;
+  if (reply.flip_at == reply.sent) {
+    count = socket_.write({&reply.flipped, 1}, false);
+  } else if (response.file) {
+    count = socket_.write_file(response.file.get(), response.file_offset + reply.sent, length);
+  } else {
+    count = socket_.write(std::string_view(response.text).substr(reply.sent, length), false);
+  }
   if (count == 0) return blocked();
   if (response.file) meter_.bytes_sent += count;
   reply.sent += count;

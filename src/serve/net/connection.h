@@ -59,6 +59,8 @@ class Connection {
     uint64_t released = 0;
     uint64_t end = 0;
     std::optional<uint64_t> stall_at;
+    std::optional<uint64_t> flip_at;
+    char flipped = 0;  ///< What is sent there.
     double bytes_per_second = 0;
     uint64_t slice = 0;
     bool started = false;

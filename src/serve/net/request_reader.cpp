@@ -33,9 +33,13 @@ class AwsChunks {
       remaining_ -= piece.size();
       bytes.remove_prefix(piece.size());
     }
+    if (trailers_.size() + bytes.size() > kMaxHeadBytes)
+      throw Refusal(400, "InvalidRequest", "the trailers are too long");
+    trailers_ += bytes;
   }
 
   bool ended() const { return ended_; }
+  const std::string& trailers() const { return trailers_; }
 
  private:
   size_t read_line(std::string_view bytes) {
@@ -55,6 +59,7 @@ class AwsChunks {
   }
 
   std::string line_;
+  std::string trailers_;
   uint64_t remaining_ = 0;
   bool ended_ = false;
 };
@@ -108,8 +113,15 @@ class RequestReader::Parser final : public beast::http::basic_parser<true> {
   }
 
   void on_finish_impl(Code&) override {
-    if (aws_chunks_ && !aws_chunks_->ended()) {
+    if (!aws_chunks_) return;
+    if (!aws_chunks_->ended()) {
       throw Refusal(400, "IncompleteBody", "the body ends before its last chunk");
+    }
+    for (const std::string& line : split(aws_chunks_->trailers(), '\n')) {
+      const size_t colon = line.find(':');
+      if (colon == std::string::npos || !reader_.on_trailer_) continue;
+      reader_.on_trailer_(lowercase(line.substr(0, colon)),
+                          std::string(trim(line.substr(colon + 1))));
     }
   }
 
@@ -123,9 +135,11 @@ class RequestReader::Parser final : public beast::http::basic_parser<true> {
 };
 
 RequestReader::RequestReader(std::function<void(Request)> on_head,
-                             std::function<void(std::string_view)> on_body)
+                             std::function<void(std::string_view)> on_body,
+                             std::function<void(std::string, std::string)> on_trailer)
     : on_head_(std::move(on_head)),
       on_body_(std::move(on_body)),
+      on_trailer_(std::move(on_trailer)),
       parser_(std::make_unique<Parser>(*this)) {}
 
 RequestReader::~RequestReader() = default;

@@ -9,11 +9,12 @@
 namespace headrace::serve {
 
 /// Parses the HTTP/1.1 requests of one connection, one at a time, from bytes in any portions.
-/// Bodies are passed on as they arrive, without chunked or aws-chunked framing.
+/// Bodies are passed on as they arrive, without chunked or aws-chunked framing, and then
+/// the names and values of the latter's trailers.
 class RequestReader {
  public:
-  RequestReader(std::function<void(Request)> on_head,
-                std::function<void(std::string_view)> on_body);
+  RequestReader(std::function<void(Request)> on_head, std::function<void(std::string_view)> on_body,
+                std::function<void(std::string, std::string)> on_trailer = {});
   ~RequestReader();
 
   /// Reads up to the end of the current request and keeps the rest. Returns whether the request is
@@ -27,6 +28,7 @@ class RequestReader {
 
   std::function<void(Request)> on_head_;
   std::function<void(std::string_view)> on_body_;
+  std::function<void(std::string, std::string)> on_trailer_;
   std::unique_ptr<Parser> parser_;
   std::string unread_;
 };

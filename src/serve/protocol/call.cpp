@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <memory>
 
+#include "base/text.h"
+#include "store/remote/checksum_text.h"
+
 namespace headrace::serve {
 namespace {
 
@@ -50,14 +53,28 @@ std::optional<ByteRange> parse_range(std::string_view text, uint64_t size) {
   return std::nullopt;
 }
 
+/// S3 states a checksum only on request, and only with all of the object; GCS always does.
+void state_attributes(const Call& call, const Attributes& attributes, bool whole,
+                      http::Headers& headers) {
+  for (const auto& [name, value] : attributes.metadata) {
+    // JSON can give what a header cannot hold.
+    headers.emplace_back("x-amz-meta-" + http::percent_encode(name), printable(value));
+  }
+  if (!attributes.checksums) return;
+  if (whole && !call.request.header("x-amz-checksum-mode").empty()) {
+    state_checksums(*attributes.checksums, headers);
+  } else {
+    headers.emplace_back("x-goog-hash",
+                         "crc32c=" + remote::to_base64(attributes.checksums->crc32c));
+  }
+}
+
 }  // namespace
 
 Refusal not_implemented(const Request& request) {
   return {501, "NotImplemented", "the built-in store does not implement this {} request for {}",
           request.method, request.path};
 }
-
-bool wants_checksum(const Request& request) { return !request.header("x-goog-api-client").empty(); }
 
 Response delete_bucket(const Call& call) {
   call.storage.buckets.remove_bucket(call.bucket);
@@ -92,6 +109,7 @@ Response read_object(const Call& call) {
   if (call.fault.kind == FaultKind::kReplace) call.storage.buckets.renew(call.bucket, call.key);
   OpenObject object = open_checked(call);
   const uint64_t size = object.status.size;
+  const Attributes attributes = call.storage.buckets.attributes_of(object);
   Response response{.headers = version_headers(object.status),
                     .file = std::move(object.file),
                     .file_length = size};
@@ -101,6 +119,7 @@ Response read_object(const Call& call) {
   response.headers.emplace_back("Accept-Ranges", "bytes");
 
   const std::optional<ByteRange> range = parse_range(call.request.header("range"), size);
+  state_attributes(call, attributes, !range, response.headers);
   if (!range || call.fault.kind == FaultKind::kIgnoreRange) return response;
   if (range->begin >= size) {
     Response refused = call.protocol.describe(
@@ -116,26 +135,43 @@ Response read_object(const Call& call) {
   return response;
 }
 
-Receiver write_object(const Call& call, Response (*describe)(const Call&, const ObjectStatus&)) {
+Receiver write_object(const Call& call,
+                      Response (*describe)(const Call&, const ObjectStatus&, const Attributes&)) {
   const auto file = std::make_shared<StagedFile>(call.storage.buckets.stage(call.bucket, call.key));
-  return {[file, offset = uint64_t{0}](std::string_view bytes) mutable {
+  const auto check = std::make_shared<BodyCheck>(call.request);
+  return {[file, check, offset = uint64_t{0}](std::string_view bytes) mutable {
+            check->add(bytes);
             file->write(offset, bytes);
             offset += bytes.size();
           },
-          [file, &call, describe] {
-            return describe(call, call.storage.buckets.publish(call.bucket, call.key, *file,
-                                                               precondition_of(call.request)));
+          [file, check, &call, describe] {
+            const Attributes attributes{check->finish(), metadata_of(call.request)};
+            const ObjectStatus object = call.storage.buckets.publish(
+                call.bucket, call.key, *file, precondition_of(call.request), attributes);
+            return describe(call, object, attributes);
           }};
 }
 
-ObjectStatus concatenate(const Call& call, std::span<const OpenObject> sources) {
+std::optional<Checksums> joined_checksums(const Call& call, std::span<const OpenObject> sources) {
+  Checksums whole;
+  for (const OpenObject& source : sources) {
+    const std::optional<Checksums> next = call.storage.buckets.attributes_of(source).checksums;
+    if (!next) return std::nullopt;
+    whole.append(*next, source.status.size);
+  }
+  return whole;
+}
+
+ObjectStatus concatenate(const Call& call, std::span<const OpenObject> sources,
+                         const Attributes& attributes) {
   StagedFile file = call.storage.buckets.stage(call.bucket, call.key);
   uint64_t offset = 0;
   for (const OpenObject& source : sources) {
     file.copy(offset, source.file.get(), 0, source.status.size);
     offset += source.status.size;
   }
-  return call.storage.buckets.publish(call.bucket, call.key, file, precondition_of(call.request));
+  return call.storage.buckets.publish(call.bucket, call.key, file, precondition_of(call.request),
+                                      attributes);
 }
 
 Listing list_page(const Call& call, std::string first, std::string_view limit_name) {

@@ -7,6 +7,7 @@
 
 #include "serve/faults.h"
 #include "serve/message.h"
+#include "serve/protocol/integrity.h"
 #include "serve/refusal.h"
 #include "serve/storage/buckets.h"
 #include "serve/storage/listing.h"
@@ -64,9 +65,6 @@ extern const Protocol kGcsProtocol;
 bool is_gcs_path(std::string_view path);
 
 Refusal not_implemented(const Request& request);
-/// Whether an upload comes from one of Google's libraries, which fail without its CRC32C. Others
-/// are spared the pass over the bytes.
-bool wants_checksum(const Request& request);
 
 Response delete_bucket(const Call& call);
 
@@ -82,9 +80,13 @@ OpenObject open_checked(const Call& call);
 /// Answers a GET or HEAD of an object's bytes.
 Response read_object(const Call& call);
 /// Stores the body as the call's object.
-Receiver write_object(const Call& call, Response (*describe)(const Call&, const ObjectStatus&));
+Receiver write_object(const Call& call,
+                      Response (*describe)(const Call&, const ObjectStatus&, const Attributes&));
+/// Those of `sources` one after another, if each has some.
+std::optional<Checksums> joined_checksums(const Call& call, std::span<const OpenObject> sources);
 /// Stores `sources`, one after another, as the call's object.
-ObjectStatus concatenate(const Call& call, std::span<const OpenObject> sources);
+ObjectStatus concatenate(const Call& call, std::span<const OpenObject> sources,
+                         const Attributes& attributes);
 
 /// A page of the call's bucket. `limit_name` is the parameter that caps its length.
 Listing list_page(const Call& call, std::string first, std::string_view limit_name);

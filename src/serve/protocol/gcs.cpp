@@ -45,8 +45,15 @@ Response get_bucket(const Call& call) {
   return json_reply(bucket_json(call.bucket));
 }
 
+Response get_layout(const Call& call) {
+  call.storage.buckets.require_bucket(call.bucket);
+  return json_reply(fmt::format(R"({{"kind":"storage#storageLayout","bucket":{},"location":"US",)"
+                                R"("locationType":"multi-region"}})",
+                                json_string(call.bucket)));
+}
+
 Response create_bucket(const Call& call) {
-  const std::string name = parse_name(call.body);
+  const std::string name = parse_resource(call.body).name;
   call.storage.buckets.create_bucket(name);
   return json_reply(bucket_json(name));
 }
@@ -58,14 +65,15 @@ Response list_objects(const Call& call) {
                            std::max(std::string(request.parameter("startOffset")),
                                     http::percent_decode(request.parameter("pageToken"))),
                            "maxResults");
-  // Only this selection is honoured; any other gets every field.
-  const bool brief = request.parameter("fields").starts_with("items(name,size,generation)");
+  // Only this selection is honoured, and any other gets every field. Checksums and metadata are
+  // left out, since they would mean opening each file.
+  const bool brief = request.parameter("fields").starts_with("items(name,size,generation");
   std::vector<std::string> items;
   items.reserve(page.objects.size());
   for (const ObjectStatus& object : page.objects) {
     items.push_back(brief ? fmt::format(R"({{"name":{},"size":"{}","generation":"{}"}})",
                                         json_string(object.key), object.size, object.generation)
-                          : object_json(call.bucket, object));
+                          : object_json(call.bucket, object, {}));
   }
   for (std::string& prefix : page.prefixes) prefix = json_string(prefix);
 
@@ -79,7 +87,9 @@ Response list_objects(const Call& call) {
 }
 
 Response get_object(const Call& call) {
-  return json_reply(object_json(call.bucket, open_checked(call).status));
+  const OpenObject object = open_checked(call);
+  return json_reply(
+      object_json(call.bucket, object.status, call.storage.buckets.attributes_of(object)));
 }
 
 Response delete_object(const Call& call) {
@@ -97,11 +107,22 @@ OpenObject open_source(const Call& call, const std::string& bucket, const Compos
 }
 
 Response compose(const Call& call) {
+  const Composition composition = parse_compose(call.body);
   std::vector<OpenObject> sources;
-  for (const ComposeSource& source : parse_compose(call.body)) {
+  sources.reserve(composition.sources.size());
+  for (const ComposeSource& source : composition.sources) {
     sources.push_back(open_source(call, call.bucket, source));
   }
-  return json_reply(object_json(call.bucket, concatenate(call, sources)));
+  const Attributes attributes{joined_checksums(call, sources), composition.destination.metadata};
+  if (attributes.checksums)
+    check_claim(attributes.checksums->crc32c, composition.destination.crc32c);
+  const ObjectStatus object = concatenate(call, sources, attributes);
+  for (const ComposeSource& source : composition.sources) {
+    if (composition.deletes_sources && source.name != call.key) {
+      call.storage.buckets.remove(call.bucket, source.name, [](const auto&) {});
+    }
+  }
+  return json_reply(object_json(call.bucket, object, attributes));
 }
 
 /// rewriteTo, copyTo and moveTo. The call's object is the destination.
@@ -110,7 +131,9 @@ Response copy_object(const Call& call) {
   const std::string& verb = path[3];
   const OpenObject source =
       open_source(call, path[0], {path[2], call.request.number("sourceGeneration")});
-  const std::string object = object_json(call.bucket, concatenate(call, {&source, 1}));
+  const Attributes attributes = call.storage.buckets.attributes_of(source);
+  const std::string object =
+      object_json(call.bucket, concatenate(call, {&source, 1}, attributes), attributes);
   if (verb == "moveTo" && path[2] != call.key) {
     call.storage.buckets.remove(path[0], path[2], [](const auto&) {});
   }
@@ -137,6 +160,8 @@ Route route(Call& call) {
   if (request.path.starts_with("/batch/")) throw not_implemented(request);
   const std::vector<std::string> path = segments_of(request);
   if (!path.empty()) call.bucket = path[0];
+  if (method == "GET" && path.size() == 2 && path[1] == "storageLayout")
+    return {Operation::kOther, get_layout};
   if (path.size() > 1 && path[1] != "o") throw not_implemented(request);
   if (path.size() > 2) call.key = path[2];
 

@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "serve/protocol/gcs.h"
+#include "store/remote/checksum_text.h"
 
 namespace headrace::serve::gcs {
 namespace {
@@ -29,6 +30,14 @@ std::string text_of(const Json& json) {
   return json.is_number() ? json.dump() : "";
 }
 
+Resource resource_from(const Json& json) {
+  Resource resource{text_of(member(json, "name")), text_of(member(json, "crc32c"))};
+  if (const Json& metadata = member(json, "metadata"); metadata.is_object()) {
+    for (const auto& item : metadata.items()) resource.metadata[item.key()] = text_of(item.value());
+  }
+  return resource;
+}
+
 }  // namespace
 
 std::string json_string(std::string_view text) {
@@ -40,13 +49,21 @@ std::string json_string(std::string_view text) {
 }
 
 std::string object_json(std::string_view bucket, const ObjectStatus& object,
-                        std::string_view crc32c) {
+                        const Attributes& attributes) {
+  std::string more;
+  if (attributes.checksums) {
+    more = R"(,"crc32c":)" + json_string(remote::to_base64(attributes.checksums->crc32c));
+  }
+  if (!attributes.metadata.empty()) {
+    more += R"(,"metadata":)" +
+            Json(attributes.metadata).dump(-1, ' ', false, Json::error_handler_t::replace);
+  }
   return fmt::format(
       R"({{"kind":"storage#object","bucket":{0},"name":{1},"size":"{2}","generation":"{3}",)"
       R"("metageneration":"1","etag":{4},"contentType":"application/octet-stream",)"
       R"("storageClass":"STANDARD","timeCreated":"{5}","updated":"{5}"{6}}})",
       json_string(bucket), json_string(object.key), object.size, object.generation, etag_of(object),
-      iso_date(object.modified), crc32c.empty() ? "" : R"(,"crc32c":)" + json_string(crc32c));
+      iso_date(object.modified), more);
 }
 
 Response json_reply(std::string text) {
@@ -54,11 +71,11 @@ Response json_reply(std::string text) {
           .text = std::move(text)};
 }
 
-std::string parse_name(std::string_view json) {
-  return json.empty() ? "" : text_of(member(parse_object(json), "name"));
+Resource parse_resource(std::string_view json) {
+  return json.empty() ? Resource() : resource_from(parse_object(json));
 }
 
-std::vector<ComposeSource> parse_compose(std::string_view json) {
+Composition parse_compose(std::string_view json) {
   const Json request = parse_object(json);
   const Json& listed = member(request, "sourceObjects");
   if (!listed.is_array() || listed.empty() || listed.size() > kMaxComposeSources) {
@@ -71,7 +88,8 @@ std::vector<ComposeSource> parse_compose(std::string_view json) {
                        http::parse_unsigned(
                            text_of(required.is_null() ? member(source, "generation") : required))});
   }
-  return sources;
+  return {std::move(sources), resource_from(member(request, "destination")),
+          member(request, "deleteSourceObjects") == true};
 }
 
 }  // namespace headrace::serve::gcs

@@ -12,9 +12,10 @@ constexpr size_t kMaxBoundaryBytes = 70;
 constexpr size_t kTailBytes = 256;
 
 Receiver upload_media(const Call& call) {
-  return write_object(call, [](const Call& call, const ObjectStatus& object) {
-    return json_reply(object_json(call.bucket, object));
-  });
+  return write_object(
+      call, [](const Call& call, const ObjectStatus& object, const Attributes& attributes) {
+        return json_reply(object_json(call.bucket, object, attributes));
+      });
 }
 
 /// A multipart/related body: a resource in JSON, then the object. Lines end in CRLF, or, from some
@@ -37,9 +38,13 @@ class RelatedUpload {
     const size_t end = tail_.rfind(delimiter_ + "--");
     if (!file_ || end == std::string::npos) throw malformed();
     file_->truncate(size_ - (tail_.size() - end));
-    const ObjectStatus object =
-        call_.storage.buckets.publish(call_.bucket, key_, *file_, precondition_of(call_.request));
-    return json_reply(object_json(call_.bucket, object));
+    checksums_.add(bytes_of(tail_).first(end));
+    check_claim(checksums_.crc32c, resource_.crc32c);
+    check_claims(checksums_, call_.request);
+    const Attributes attributes{checksums_, resource_.metadata};
+    const ObjectStatus object = call_.storage.buckets.publish(
+        call_.bucket, key_, *file_, precondition_of(call_.request), attributes);
+    return json_reply(object_json(call_.bucket, object, attributes));
   }
 
  private:
@@ -63,8 +68,8 @@ class RelatedUpload {
     const size_t json_end = text.find(delimiter_, json_begin);
     const size_t headers_end = text.find(blank, json_end);
     if (headers_end == std::string_view::npos) return false;
-    const std::string name = parse_name(trim(text.substr(json_begin, json_end - json_begin)));
-    if (key_.empty()) key_ = name;
+    resource_ = parse_resource(trim(text.substr(json_begin, json_end - json_begin)));
+    if (key_.empty()) key_ = resource_.name;
     file_.emplace(call_.storage.buckets.stage(call_.bucket, key_));
     append(text.substr(headers_end + blank.size()));
     return true;
@@ -73,8 +78,13 @@ class RelatedUpload {
   void append(std::string_view bytes) {
     file_->write(size_, bytes);
     size_ += bytes.size();
-    tail_ += bytes.substr(bytes.size() - std::min(bytes.size(), kTailBytes));
-    tail_.erase(0, tail_.size() - std::min(tail_.size(), kTailBytes));
+    // Bytes count towards the checksum once they are too far from the end to be the closing line.
+    const size_t kept = std::min(bytes.size(), kTailBytes);
+    const size_t leaving = tail_.size() - std::min(tail_.size(), kTailBytes - kept);
+    checksums_.add(bytes_of(tail_).first(leaving));
+    checksums_.add(bytes_of(bytes).first(bytes.size() - kept));
+    tail_.erase(0, leaving);
+    tail_ += bytes.substr(bytes.size() - kept);
   }
 
   const Call& call_;
@@ -84,6 +94,8 @@ class RelatedUpload {
   std::optional<StagedFile> file_;
   uint64_t size_ = 0;
   std::string tail_;
+  Resource resource_;
+  Checksums checksums_;
 };
 
 Receiver upload_related(const Call& call) {
@@ -94,12 +106,12 @@ Receiver upload_related(const Call& call) {
 
 Response start_resumable(const Call& call) {
   const Request& request = call.request;
-  const std::string key = call.key.empty() ? parse_name(call.body) : call.key;
+  const Resource resource = parse_resource(call.body);
+  const std::string key = call.key.empty() ? resource.name : call.key;
   precondition_of(request)(status_of(call.storage.buckets.find(call.bucket, key)));
   const std::string id = call.storage.resumable_uploads.add(std::make_shared<ResumableUpload>(
       call.storage.buckets, call.bucket, key,
-      [request](const auto& current) { precondition_of(request)(current); },
-      wants_checksum(request)));
+      [request](const auto& current) { precondition_of(request)(current); }, resource.metadata));
   const std::string location = fmt::format(
       "{}://{}/upload/storage/v1/b/{}/o?uploadType=resumable&upload_id={}", call.storage.scheme,
       request.header("host"), http::percent_encode(call.bucket), id);
@@ -133,10 +145,12 @@ Receiver upload_chunk(const Call& call) {
     *offset += bytes.size();
   };
   const auto finish = [upload, offset, range, &call] {
-    const auto [size, checksum, object] = upload->settle(range.is_last ? *offset : range.total);
+    const auto [size, attributes, object] =
+        upload->settle(range.is_last ? *offset : range.total,
+                       [&](const Checksums& whole) { check_claims(whole, call.request); });
     if (object) {
       call.storage.resumable_uploads.retire(call.request.parameter("upload_id"));
-      return json_reply(object_json(upload->bucket(), *object, checksum ? checksum->base64() : ""));
+      return json_reply(object_json(upload->bucket(), *object, attributes));
     }
     Response send_more{.status = 308};
     if (size > 0) send_more.headers.emplace_back("Range", fmt::format("bytes=0-{}", size - 1));

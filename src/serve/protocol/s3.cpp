@@ -47,16 +47,24 @@ Response create_bucket(const Call& call) {
 }
 
 Receiver put_object(const Call& call) {
-  return write_object(call, [](const Call&, const ObjectStatus& object) {
-    return Response{.headers = version_headers(object)};
-  });
+  return write_object(call,
+                      [](const Call&, const ObjectStatus& object, const Attributes& attributes) {
+                        Response response{.headers = version_headers(object)};
+                        if (attributes.checksums)
+                          state_checksums(*attributes.checksums, response.headers);
+                        return response;
+                      });
 }
 
 Response copy_object(const Call& call) {
   const std::string_view header = call.request.header("x-amz-copy-source");
   const auto [bucket, key] = split_path(header.substr(0, header.find('?')));
   const OpenObject source = call.storage.buckets.open(bucket, key);
-  const ObjectStatus object = concatenate(call, {&source, 1});
+  Attributes attributes = call.storage.buckets.attributes_of(source);
+  if (call.request.header("x-amz-metadata-directive") == "REPLACE") {
+    attributes.metadata = metadata_of(call.request);
+  }
+  const ObjectStatus object = concatenate(call, {&source, 1}, attributes);
   XmlReply xml("CopyObjectResult");
   return xml.add("ETag", etag_of(object)).add("LastModified", iso_date(object.modified)).finish();
 }

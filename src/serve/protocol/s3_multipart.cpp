@@ -21,24 +21,32 @@ int part_number(std::optional<uint64_t> number) {
 }  // namespace
 
 Response start_upload(const Call& call) {
-  const std::string id = call.storage.multipart_uploads.add(
-      std::make_shared<MultipartUpload>(call.storage.buckets, call.bucket, call.key));
+  const std::string id = call.storage.multipart_uploads.add(std::make_shared<MultipartUpload>(
+      call.storage.buckets, call.bucket, call.key, metadata_of(call.request)));
+  http::Headers agreed;
+  for (const char* name : {"x-amz-checksum-algorithm", "x-amz-checksum-type"}) {
+    if (!call.request.header(name).empty()) agreed.emplace_back(name, call.request.header(name));
+  }
   XmlReply xml("InitiateMultipartUploadResult");
-  return xml.add("Bucket", call.bucket).add("Key", call.key).add("UploadId", id).finish();
+  return xml.add("Bucket", call.bucket)
+      .add("Key", call.key)
+      .add("UploadId", id)
+      .finish(std::move(agreed));
 }
 
 Receiver upload_part(const Call& call) {
   if (!call.request.body_size) throw Refusal(411, "MissingContentLength", "a part needs a length");
   const auto writer = std::make_shared<MultipartUpload::PartWriter>(
       find_upload(call), part_number(call.request.number("partNumber")), *call.request.body_size);
-  const auto checksum = wants_checksum(call.request) ? std::make_shared<Crc32c>() : nullptr;
-  const auto write = [writer, checksum](std::string_view bytes) {
+  const auto check = std::make_shared<BodyCheck>(call.request);
+  const auto write = [writer, check](std::string_view bytes) {
+    check->add(bytes);
     writer->write(bytes);
-    if (checksum) checksum->add(bytes);
   };
-  const auto finish = [writer, checksum] {
-    Response response{.headers = {{"ETag", writer->commit()}}};
-    if (checksum) response.headers.emplace_back("x-goog-hash", "crc32c=" + checksum->base64());
+  const auto finish = [writer, check] {
+    const Checksums& checksums = check->finish();
+    Response response{.headers = {{"ETag", writer->commit(checksums)}}};
+    state_checksums(checksums, response.headers);
     return response;
   };
   return {write, finish};
@@ -51,11 +59,20 @@ Response complete_upload(const Call& call) {
     chosen.push_back({part_number(http::parse_unsigned(part.child_value("PartNumber"))),
                       part.child_value("ETag")});
   }
-  const ObjectStatus object = find_upload(call)->complete(chosen, precondition_of(call.request));
+  Checksums whole;
+  const ObjectStatus object = find_upload(call)->complete(
+      chosen, precondition_of(call.request), [&](const Checksums& joined) {
+        // Any other type is a CRC of the parts' CRCs, each of which has been checked.
+        if (call.request.header("x-amz-checksum-type") == "FULL_OBJECT")
+          check_claims(joined, call.request);
+        whole = joined;
+      });
   call.storage.multipart_uploads.remove(call.request.parameter("uploadId"));
   XmlReply xml("CompleteMultipartUploadResult");
   xml.add("Bucket", call.bucket).add("Key", call.key).add("ETag", etag_of(object));
-  return xml.finish(version_headers(object));
+  http::Headers headers = version_headers(object);
+  state_checksums(whole, headers);
+  return xml.finish(std::move(headers));
 }
 
 Response abort_upload(const Call& call) {

@@ -173,13 +173,17 @@ std::optional<OpenObject> Buckets::find(const std::string& bucket, const std::st
   const bool is_object =
       key.ends_with('/') ? read_folder(file.get(), 1).empty() : S_ISREG(status.st_mode);
   if (!is_object) return std::nullopt;
-  return OpenObject{describe(key, status), std::move(file)};
+  return OpenObject{describe(key, status), std::move(file), generation_of(status)};
 }
 
 OpenObject Buckets::open(const std::string& bucket, const std::string& key) const {
   if (std::optional<OpenObject> object = find(bucket, key)) return std::move(*object);
   require_bucket(bucket);
   throw Refusal(404, "NoSuchKey", "No such object: {}/{}", bucket, key);
+}
+
+Attributes Buckets::attributes_of(const OpenObject& object) const {
+  return attributes_.get(object.file.get(), object.file_generation);
 }
 
 StagedFile Buckets::stage(const std::string& bucket, const std::string& key) const {
@@ -207,7 +211,8 @@ FileDescriptor Buckets::create_folders(const std::string& bucket, std::string_vi
 }
 
 ObjectStatus Buckets::publish(const std::string& bucket, const std::string& key,
-                              StagedFile& content, const Precondition& precondition) {
+                              StagedFile& content, const Precondition& precondition,
+                              const Attributes& attributes) {
   // Held open so that its pages are freed after the lock is released.
   std::optional<OpenObject> replaced;
   const std::lock_guard lock(change_mutex_);
@@ -220,11 +225,14 @@ ObjectStatus Buckets::publish(const std::string& bucket, const std::string& key,
     fstat(create_folders(bucket, key).get(), &status);
     return describe(key, status);
   }
+  content.stamp();
+  fstat(content.descriptor(), &status);
+  attributes_.set(content.descriptor(), generation_of(status), attributes);
   if (!content.move_to(create_folders(bucket, parent_of(key)).get(), name_of(key))) {
     if (errno == EISDIR) throw name_clash(key);
     refuse_errno("store the object");
   }
-  fstat(content.descriptor(), &status);
+  if (replaced) attributes_.forget(replaced->file_generation);
   return describe(key, status);
 }
 
@@ -242,6 +250,7 @@ bool Buckets::remove(const std::string& bucket, const std::string& key,
   if (!removed) return false;
   precondition(removed->status);
   if (!unlink_path(bucket, key)) refuse_errno("remove the object");
+  attributes_.forget(removed->file_generation);
   std::string_view folder = parent_of(key);
   while (!folder.empty() && unlink_path(bucket, folder)) folder = parent_of(folder);
   return true;

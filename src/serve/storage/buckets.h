@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "serve/storage/attributes.h"
 #include "serve/storage/staged_file.h"
 
 namespace headrace::serve {
@@ -27,6 +28,7 @@ struct ObjectStatus {
 struct OpenObject {
   ObjectStatus status;
   FileDescriptor file;
+  uint64_t file_generation = 0;  ///< As in `status`, but for renewals.
 };
 
 inline std::optional<ObjectStatus> status_of(const std::optional<OpenObject>& object) {
@@ -52,11 +54,12 @@ class Buckets {
 
   std::optional<OpenObject> find(const std::string& bucket, const std::string& key) const;
   OpenObject open(const std::string& bucket, const std::string& key) const;
+  Attributes attributes_of(const OpenObject& object) const;
 
   /// An empty file that `publish` can later turn into `key`.
   StagedFile stage(const std::string& bucket, const std::string& key) const;
   ObjectStatus publish(const std::string& bucket, const std::string& key, StagedFile& content,
-                       const Precondition& precondition);
+                       const Precondition& precondition, const Attributes& attributes = {});
   /// Also removes the folders that this leaves empty. False if there was no such object.
   bool remove(const std::string& bucket, const std::string& key, const Precondition& precondition);
 
@@ -75,6 +78,7 @@ class Buckets {
 
   FileDescriptor root_;
   std::map<std::string, FileDescriptor> mounts_;
+  AttributeKeeper attributes_;
   std::mutex change_mutex_;  ///< Makes a precondition and its change one step.
 
   mutable std::mutex renewals_mutex_;

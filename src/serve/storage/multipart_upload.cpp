@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/bytes.h"
-#include "base/random.h"
 #include "serve/storage/registry.h"
 
 namespace headrace::serve {
@@ -45,26 +44,30 @@ void MultipartUpload::PartWriter::write(std::string_view bytes) {
   written_ += bytes.size();
 }
 
-std::string MultipartUpload::PartWriter::commit() {
+std::string MultipartUpload::PartWriter::commit(const Checksums& checksums) {
   if (written_ != extent_.size) {
     throw Refusal(400, "IncompleteBody", "the part is shorter than its stated length");
   }
-  std::string etag = fmt::format("\"{}{:016x}\"", random_token(), number_);
+  // As on S3, a second copy of a part has the ETag of the first.
+  std::string etag =
+      fmt::format("\"{:08x}{:016x}{:08x}\"", checksums.crc32c.value, written_, number_);
   {
     const std::lock_guard lock(upload_->mutex_);
     upload_->require_open();
     Part& part = upload_->parts_[number_];
     upload_->release(part.extent);
-    part = {extent_, etag};
+    part = {extent_, etag, checksums};
   }
   upload_.reset();
   return etag;
 }
 
-MultipartUpload::MultipartUpload(Buckets& buckets, std::string bucket, std::string key)
+MultipartUpload::MultipartUpload(Buckets& buckets, std::string bucket, std::string key,
+                                 Metadata metadata)
     : buckets_(buckets),
       bucket_(std::move(bucket)),
       key_(std::move(key)),
+      metadata_(std::move(metadata)),
       file_(buckets.stage(bucket_, key_)) {}
 
 void MultipartUpload::require_open() const {
@@ -153,16 +156,22 @@ void MultipartUpload::assemble(const StagedFile& file, std::vector<Extent> exten
 }
 
 ObjectStatus MultipartUpload::complete(const std::vector<PartStatus>& chosen,
-                                       const Precondition& precondition) {
+                                       const Precondition& precondition,
+                                       const std::function<void(const Checksums&)>& check) {
   const std::lock_guard lock(mutex_);
   require_open();
   std::vector<Extent> extents = check_choice(chosen);
+  Checksums whole = parts_.at(chosen.front().number).checksums;
+  for (size_t i = 1; i < chosen.size(); ++i) {
+    whole.append(parts_.at(chosen[i].number).checksums, extents[i].size);
+  }
+  if (check) check(whole);
   precondition(status_of(buckets_.find(bucket_, key_)));
   // From here on the parts are being moved, so a failure ends the upload.
   StagedFile file = std::move(*file_);
   file_.reset();
   assemble(file, std::move(extents));
-  return buckets_.publish(bucket_, key_, file, precondition);
+  return buckets_.publish(bucket_, key_, file, precondition, {whole, metadata_});
 }
 
 void MultipartUpload::abort() {

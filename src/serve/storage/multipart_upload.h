@@ -39,7 +39,7 @@ class MultipartUpload {
 
     void write(std::string_view bytes);
     /// Returns the part's ETag.
-    std::string commit();
+    std::string commit(const Checksums& checksums = {});
 
    private:
     std::shared_ptr<MultipartUpload> upload_;  ///< Null once committed.
@@ -48,7 +48,7 @@ class MultipartUpload {
     uint64_t written_ = 0;
   };
 
-  MultipartUpload(Buckets& buckets, std::string bucket, std::string key);
+  MultipartUpload(Buckets& buckets, std::string bucket, std::string key, Metadata metadata = {});
 
   const std::string& bucket() const { return bucket_; }
   const std::string& key() const { return key_; }
@@ -56,14 +56,16 @@ class MultipartUpload {
   std::vector<PartStatus> parts() const;
 
   /// Publishes the `chosen` parts, whose sizes are ignored. After a refusal of that list, or by
-  /// `precondition`, the upload is still open.
-  ObjectStatus complete(const std::vector<PartStatus>& chosen, const Precondition& precondition);
+  /// `precondition` or `check`, which sees the CRCs of the whole, the upload is still open.
+  ObjectStatus complete(const std::vector<PartStatus>& chosen, const Precondition& precondition,
+                        const std::function<void(const Checksums&)>& check = {});
   void abort();
 
  private:
   struct Part {
     Extent extent;
     std::string etag;
+    Checksums checksums;
   };
 
   void require_open() const;
@@ -77,6 +79,7 @@ class MultipartUpload {
   Buckets& buckets_;
   const std::string bucket_;
   const std::string key_;
+  const Metadata metadata_;
   const time_t started_ = time(nullptr);
 
   mutable std::shared_mutex mutex_;  ///< Shared while bytes are written.

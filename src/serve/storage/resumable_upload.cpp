@@ -8,14 +8,13 @@
 namespace headrace::serve {
 
 ResumableUpload::ResumableUpload(Buckets& buckets, std::string bucket, std::string key,
-                                 Precondition precondition, bool with_checksum)
+                                 Precondition precondition, Metadata metadata)
     : buckets_(buckets),
       bucket_(std::move(bucket)),
       key_(std::move(key)),
       precondition_(std::move(precondition)),
-      file_(buckets.stage(bucket_, key_)) {
-  if (with_checksum) progress_.checksum.emplace();
-}
+      file_(buckets.stage(bucket_, key_)),
+      progress_{.attributes = {Checksums(), std::move(metadata)}} {}
 
 void ResumableUpload::write(uint64_t offset, std::string_view bytes) {
   const std::lock_guard lock(mutex_);
@@ -26,11 +25,12 @@ void ResumableUpload::write(uint64_t offset, std::string_view bytes) {
   }
   bytes.remove_prefix(std::min<uint64_t>(progress_.size - offset, bytes.size()));
   file_->write(progress_.size, bytes);
-  if (progress_.checksum) progress_.checksum->add(bytes);
+  progress_.attributes.checksums->add(bytes_of(bytes));
   progress_.size += bytes.size();
 }
 
-ResumableUpload::Progress ResumableUpload::settle(std::optional<uint64_t> total) {
+ResumableUpload::Progress ResumableUpload::settle(
+    std::optional<uint64_t> total, const std::function<void(const Checksums&)>& check) {
   const std::lock_guard lock(mutex_);
   if (progress_.object) return progress_;
   if (!file_) throw no_such_upload();
@@ -40,7 +40,9 @@ ResumableUpload::Progress ResumableUpload::settle(std::optional<uint64_t> total)
   if (total == progress_.size) {
     StagedFile file = std::move(*file_);
     file_.reset();
-    progress_.object = buckets_.publish(bucket_, key_, file, std::exchange(precondition_, {}));
+    check(*progress_.attributes.checksums);
+    progress_.object = buckets_.publish(bucket_, key_, file, std::exchange(precondition_, {}),
+                                        progress_.attributes);
   }
   return progress_;
 }

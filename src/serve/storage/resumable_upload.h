@@ -5,7 +5,6 @@
 #include <string>
 
 #include "serve/storage/buckets.h"
-#include "serve/storage/crc32c.h"
 
 namespace headrace::serve {
 
@@ -14,18 +13,19 @@ class ResumableUpload {
  public:
   struct Progress {
     uint64_t size = 0;
-    std::optional<Crc32c> checksum;
+    Attributes attributes;
     std::optional<ObjectStatus> object;  ///< Set once published.
   };
 
   ResumableUpload(Buckets& buckets, std::string bucket, std::string key, Precondition precondition,
-                  bool with_checksum);
+                  Metadata metadata);
 
   const std::string& bucket() const { return bucket_; }
   /// Skips the bytes that it already has, and refuses a gap.
   void write(uint64_t offset, std::string_view bytes);
-  /// Publishes the object if it has reached `total` bytes.
-  Progress settle(std::optional<uint64_t> total);
+  /// Publishes the object if it has reached `total` bytes, unless `check` refuses its CRCs.
+  Progress settle(std::optional<uint64_t> total,
+                  const std::function<void(const Checksums&)>& check);
 
  private:
   Buckets& buckets_;

@@ -65,11 +65,14 @@ void StagedFile::truncate(uint64_t size) const {
   if (ftruncate(file_.get(), size) != 0) refuse_errno("write");
 }
 
-bool StagedFile::move_to(int folder, const std::string& name) {
+void StagedFile::stamp() const {
   // Generations derive from this time, and the kernel's own stamps move only every few ms.
   timespec now{};
   clock_gettime(CLOCK_REALTIME, &now);
   futimens(file_.get(), std::array{now, now}.data());
+}
+
+bool StagedFile::move_to(int folder, const std::string& name) {
   if (renameat(folder_.get(), name_.c_str(), folder, name.c_str()) != 0) return false;
   folder_ = {};
   return true;

@@ -24,6 +24,8 @@ class StagedFile {
   void write(uint64_t offset, std::string_view bytes) const;
   void copy(uint64_t offset, int source, uint64_t source_offset, uint64_t length) const;
   void truncate(uint64_t size) const;
+  /// Makes the present its time of modification.
+  void stamp() const;
   /// False, with `errno` set, on failure.
   bool move_to(int folder, const std::string& name);
 

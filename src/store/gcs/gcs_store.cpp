@@ -4,7 +4,11 @@
 #include "store/credentials/vendors.h"
 #include "store/gcs/gcs_upload.h"
 #include "store/gcs/json.h"
+#include "store/remote/checksum_text.h"
+#include "store/remote/known_checksums.h"
 #include "store/remote/ranged_read.h"
+#include "store/remote/write_settings.h"
+#include "store/s3/error_codes.h"
 
 namespace headrace::gcs {
 namespace {
@@ -48,12 +52,18 @@ Identity choose_identity(const StoreSettings& settings) {
   return {credentials::from_google(), !configured && settings.requester_pays.empty()};
 }
 
+/// Smaller objects are read in one request, whose reply states the checksum.
+constexpr uint64_t kMinNotedBytes = kMiB;
+constexpr std::string_view kZonalRefusal =
+    "zonal (Rapid Storage) buckets cannot be written to; use a regional bucket";
+
 /// Requests name their target relative to the endpoint.
 class GcsStore final : public remote::RemoteStore {
  public:
   GcsStore(std::string bucket, const StoreSettings& settings)
       : RemoteStore(settings),
         bucket_(std::move(bucket)),
+        options_(settings),
         endpoint_(find_endpoint(settings)),
         payer_(find_payer(settings)),
         identity_(choose_identity(settings)) {}
@@ -62,6 +72,7 @@ class GcsStore final : public remote::RemoteStore {
   std::string url(std::string_view key) const override {
     return fmt::format("gs://{}/{}", bucket_, key);
   }
+  std::string identity(std::string_view key) const override { return endpoint_ + ' ' + url(key); }
 
   std::optional<ObjectInfo> stat(const std::string& key, const IoContext& io) override {
     if (key.empty() || key.ends_with('/')) return std::nullopt;
@@ -70,22 +81,37 @@ class GcsStore final : public remote::RemoteStore {
             {key,
              {.url = object_path(bucket_, key)},
              {404},
-             [&](const http::Reply& reply) { object = parse_object(reply.body); }},
+             [&](const http::Reply& reply) {
+               StoredObject stored = parse_object(reply.body);
+               known_checksums_->note(stored.info, stored.checksum);
+               object = std::move(stored.info);
+             }},
             io);
     return object;
   }
 
+  std::optional<Checksum> checksum(const ObjectInfo& object, const IoContext& io) override {
+    std::optional<Checksum> checksum;
+    if (!known_checksums_->find(object, checksum) && stat(object.key, io))
+      known_checksums_->find(object, checksum);
+    return checksum;
+  }
+
   ListPage list(const ListRequest& request, const IoContext& io) override {
     http::Query query{{"prefix", request.prefix},
-                      {"fields", "items(name,size,generation),prefixes,nextPageToken"}};
+                      {"fields", "items(name,size,generation,crc32c),prefixes,nextPageToken"}};
     if (!request.recursive) query.emplace_back("delimiter", "/");
     if (!request.start_after.empty()) query.emplace_back("startOffset", request.start_after);
     if (!request.page_token.empty()) query.emplace_back("pageToken", request.page_token);
     ListPage page;
+    const auto note = [this](const StoredObject& object) {
+      if (object.checksum && object.info.size >= kMinNotedBytes)
+        known_checksums_->note(object.info, object.checksum);
+    };
     perform(*this,
             {.key = request.prefix,
              .request = {.url = "/storage/v1/b/" + bucket_ + "/o" + http::query_string(query)},
-             .parse = [&](const http::Reply& reply) { page = parse_listing(reply.body); }},
+             .parse = [&](const http::Reply& reply) { page = parse_listing(reply.body, note); }},
             io);
     // startOffset includes its own key.
     std::erase_if(page.objects, [&](const ObjectInfo& object) {
@@ -103,8 +129,9 @@ class GcsStore final : public remote::RemoteStore {
 
   std::unique_ptr<ObjectWriter> write(const std::string& key, const WriteOptions& options,
                                       const IoContext& io) override {
-    return make_writer(*this, key, make_upload(*this, bucket_, key, options.overwrite), options,
-                       io);
+    if (!takes_writes_) refuse_zonal_bucket(key, io);
+    return make_writer(*this, key, make_upload(*this, dialect_, options_, bucket_, key, options),
+                       options, io);
   }
 
   void remove(const std::string& key, const IoContext& io) override {
@@ -112,6 +139,22 @@ class GcsStore final : public remote::RemoteStore {
   }
 
  private:
+  /// Each of the two requests needs a permission that a writer may lack. The upload's own refusal
+  /// then tells.
+  void refuse_zonal_bucket(const std::string& key, const IoContext& io) {
+    for (const char* resource : {"/storageLayout", ""}) {
+      const http::Reply reply =
+          perform(*this,
+                  {key, {.url = "/storage/v1/b/" + bucket_ + resource}, {400, 403, 404, 405, 501}},
+                  io)
+              .reply;
+      if (describes_zonal_bucket(reply.body))
+        fail(ErrorKind::kUsage, "{}: {}", url(key), kZonalRefusal);
+      if (reply.status == 200) break;
+    }
+    takes_writes_ = true;
+  }
+
   bool authorize(http::Request& request, remote::Grant& grant) override {
     const auto found = identity_.get(request.is_read());
     if (!found) return false;
@@ -128,7 +171,18 @@ class GcsStore final : public remote::RemoteStore {
     const auto& used = *static_cast<const Credentials*>(grant.get());
     const std::string detail = parse_error(reply.body);
     Failure failure = remote::failure_from_status(request, reply, detail);
-    if (lowercase(detail).find("requester pays") != std::string::npos) {
+    const auto says = [text = lowercase(detail)](const char* words) {
+      return text.find(words) != std::string::npos;
+    };
+    const bool refuses_write = reply.status == 400 && !request.is_read();
+    if (refuses_write && says("crc32c") && says("match")) {
+      failure.next = Failure::Next::kRetryBriefly;
+      failure.message +=
+          "; the bytes were damaged on their way, so check the network and any proxy";
+    } else if (refuses_write && (says("appendable") || says("zonal") || says("rapid"))) {
+      failure.kind = ErrorKind::kUsage;
+      failure.message += fmt::format("; {}", kZonalRefusal);
+    } else if (says("requester pays")) {
       failure.kind = ErrorKind::kPermissionDenied;
       failure.message += "; name the project that pays in the storage option requester_pays";
     } else if (failure.kind == ErrorKind::kPermissionDenied) {
@@ -144,6 +198,20 @@ class GcsStore final : public remote::RemoteStore {
     return failure;
   }
 
+  std::optional<Failure> passing_failure(const http::Request& request,
+                                         const http::Reply& reply) const override {
+    return s3::passing_failure_in(request, reply);
+  }
+
+  std::optional<Checksum> stated_checksum(const http::Reply& reply) const override {
+    // The hash is of the stored bytes, which a proxy may have had inflated after all.
+    if (reply.header("x-goog-stored-content-encoding") == "gzip" &&
+        reply.header("content-encoding") != "gzip") {
+      return std::nullopt;
+    }
+    return remote::parse_checksum(CrcKind::kCrc32c, remote::goog_hash(reply.headers, "crc32c"));
+  }
+
   std::string version_of(const http::Reply& reply) const override {
     return std::string(reply.header("x-goog-generation"));
   }
@@ -153,15 +221,21 @@ class GcsStore final : public remote::RemoteStore {
   }
 
   const std::string bucket_;
+  const StoreSettings options_;
   const std::string endpoint_;
   const std::string payer_;
   Identity identity_;
+  s3::Dialect dialect_;
+  std::atomic<bool> takes_writes_ = false;
+  OwnedPerProcess<remote::KnownChecksums> known_checksums_;
 };
 
 }  // namespace
 
 std::shared_ptr<Store> make_store(const std::string& bucket, const StoreSettings& settings) {
-  return std::make_shared<GcsStore>(bucket, settings);
+  StoreSettings normalized = settings;
+  remote::normalize_write_settings(normalized);
+  return std::make_shared<GcsStore>(bucket, normalized);
 }
 
 }  // namespace headrace::gcs

@@ -8,7 +8,7 @@
 
 namespace headrace::gcs {
 
-/// One bucket of Google Cloud Storage, or of an emulator. It must never be destroyed.
+/// One bucket of Google Cloud Storage, or of an emulator.
 std::shared_ptr<Store> make_store(const std::string& bucket, const StoreSettings& settings);
 
 }  // namespace headrace::gcs

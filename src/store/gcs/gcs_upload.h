@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "store/remote/upload.h"
+#include "store/s3/upload_target.h"
 
 namespace headrace::gcs {
 
@@ -17,7 +17,10 @@ std::string object_path(const std::string& bucket, const std::string& key);
 
 /// Large objects go up in XML multipart uploads. Those take no precondition, and emulators lack
 /// them, so in these two cases the parts are temporary objects that are then composed.
-std::unique_ptr<remote::UploadProtocol> make_upload(remote::RemoteStore& store, std::string bucket,
-                                                    std::string key, bool overwrite);
+std::unique_ptr<remote::UploadProtocol> make_upload(remote::RemoteStore& store,
+                                                    s3::Dialect& dialect,
+                                                    const StoreSettings& settings,
+                                                    std::string bucket, std::string key,
+                                                    const WriteOptions& options);
 
 }  // namespace headrace::gcs

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "store/credentials/vendors.h"
+#include "store/remote/write_settings.h"
 
 namespace headrace::s3 {
 namespace {
@@ -15,6 +16,10 @@ using credentials::Identity;
 
 std::string config_text() {
   return read_settings_file(settings_path("AWS_CONFIG_FILE", ".aws/config"));
+}
+
+std::string credentials_text() {
+  return read_settings_file(settings_path("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials"));
 }
 
 /// The settings of one section. One that is indented below `s3 =` is named "s3.NAME".
@@ -47,9 +52,7 @@ bool has_credential_settings(const StoreSettings& settings) {
                          {"AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
                           "AWS_CONTAINER_CREDENTIALS_FULL_URI"})
               .empty() ||
-         !config_text().empty() ||
-         !read_settings_file(settings_path("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials"))
-              .empty();
+         !config_text().empty() || !credentials_text().empty();
 }
 
 std::unique_ptr<Identity> fixed_identity(Credentials keys, std::string_view names) {
@@ -59,18 +62,55 @@ std::unique_ptr<Identity> fixed_identity(Credentials keys, std::string_view name
   return std::make_unique<Identity>(std::move(keys));
 }
 
+/// The domain of the region's partition.
+std::string_view aws_domain(std::string_view region) {
+  for (const auto& [prefix, domain] : {std::pair("cn-", "amazonaws.com.cn"),
+                                       {"eusc-", "amazonaws.eu"},
+                                       {"us-iso-", "c2s.ic.gov"},
+                                       {"us-isob-", "sc2s.sgov.gov"},
+                                       {"us-isof-", "csp.hci.ic.gov"},
+                                       {"eu-isoe-", "cloud.adc-e.uk"}}) {
+    if (region.starts_with(prefix)) return domain;
+  }
+  return "amazonaws.com";
+}
+
+void spell_write_settings(StoreSettings& settings) {
+  remote::normalize_write_settings(settings);
+  std::string& encryption = settings.server_side_encryption;
+  if (lowercase(encryption) == "aes256") encryption = "AES256";
+  if (lowercase(encryption).starts_with("aws:")) encryption = lowercase(encryption);
+  if (!settings.kms_key_id.empty() && encryption.empty()) encryption = "aws:kms";
+  if (!settings.kms_key_id.empty() && encryption == "AES256") {
+    fail(ErrorKind::kUsage, "kms_key_id needs server_side_encryption to be aws:kms, not AES256");
+  }
+}
+
 }  // namespace
 
-StoreSettings with_aws_defaults(StoreSettings settings) {
+S3Settings with_aws_defaults(const StoreSettings& given) {
+  S3Settings settings{given};
+  spell_write_settings(settings);
   const std::string text = config_text();
   const std::string name = profile_name(settings).empty() ? "default" : profile_name(settings);
-  auto profile = section_of(text, "profile " + name);
+  // Whatever the credentials file sets comes before the config file.
+  auto profile = section_of(credentials_text(), name);
+  profile.merge(section_of(text, "profile " + name));
   if (name == "default") profile.merge(section_of(text, name));
   const auto fill = [](std::string& setting, const std::string& value) {
     if (setting.empty()) setting = value;
   };
+  const auto is_on = [&](const char* variable, const std::string& in_profile) {
+    std::string value = or_environment("", {variable});
+    fill(value, in_profile);
+    return lowercase(value) == "true";
+  };
 
-  if (lowercase(or_environment("", {"AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"})) != "true") {
+  settings.use_fips = is_on("AWS_USE_FIPS_ENDPOINT", profile["use_fips_endpoint"]);
+  fill(profile["s3.use_dualstack_endpoint"], profile["use_dualstack_endpoint"]);
+  settings.use_dualstack =
+      is_on("AWS_USE_DUALSTACK_ENDPOINT", profile["s3.use_dualstack_endpoint"]);
+  if (!is_on("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", profile["ignore_configured_endpoint_urls"])) {
     fill(settings.endpoint_url, or_environment("", {"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}));
     fill(settings.endpoint_url,
          section_of(text, "services " + profile["services"])["s3.endpoint_url"]);
@@ -121,12 +161,13 @@ std::unique_ptr<Identity> choose_identity(const StoreSettings& settings) {
       settings.requester_pays.empty() && !has_credential_settings(settings));
 }
 
-std::string bucket_url(const StoreSettings& settings, const std::string& bucket,
+std::string bucket_url(const S3Settings& settings, const std::string& bucket,
                        std::string_view region) {
   const bool on_aws = settings.endpoint_url.empty();
-  std::string url = on_aws ? fmt::format("https://s3.{}.amazonaws.com{}", region,
-                                         region.starts_with("cn-") ? ".cn" : "")
-                           : settings.endpoint_url;
+  std::string url =
+      on_aws ? fmt::format("https://s3{}{}.{}.{}", settings.use_fips ? "-fips" : "",
+                           settings.use_dualstack ? ".dualstack" : "", region, aws_domain(region))
+             : settings.endpoint_url;
   // A dot defeats the wildcard certificate, and the other characters cannot be in a host name.
   const bool in_host =
       settings.addressing_style == "virtual" ||

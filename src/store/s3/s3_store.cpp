@@ -1,10 +1,12 @@
 #include "store/s3/s3_store.h"
 
 #include "base/text.h"
+#include "store/remote/checksum_text.h"
+#include "store/remote/known_checksums.h"
 #include "store/remote/ranged_read.h"
-#include "store/remote/upload.h"
 #include "store/s3/configuration.h"
-#include "store/s3/multipart.h"
+#include "store/s3/error_codes.h"
+#include "store/s3/s3_upload.h"
 #include "store/s3/signer.h"
 #include "store/s3/xml.h"
 
@@ -18,47 +20,24 @@ using Next = Failure::Next;
 /// Requests name their target relative to the bucket, since its host follows from the region.
 std::string object_path(const std::string& key) { return '/' + http::percent_encode(key, "/"); }
 
-class Upload final : public remote::UploadProtocol {
- public:
-  Upload(remote::RemoteStore& store, std::string key, bool overwrite)
-      : store_(store), key_(std::move(key)), overwrite_(overwrite) {}
+constexpr std::pair<const char*, const char*> kAskForChecksum{"x-amz-checksum-mode", "ENABLED"};
 
-  remote::Published put(std::vector<Bytes> body, const IoContext& io) override {
-    remote::Published published;
-    remote::Exchange exchange{
-        .key = key_,
-        .request = {.method = "PUT", .url = object_path(key_), .body = std::move(body)},
-        .expected = {412},
-        .parse = [&](const http::Reply& reply) {
-          if (const ErrorDocument error = parse_error(reply.body); !error.code.empty()) {
-            fail(ErrorKind::kUnavailable, "the store reported an error ({})",
-                 printable(error.summary()));
-          }
-          published.version = store_.version_of(reply);
-        }};
-    if (!overwrite_) exchange.request.headers.emplace_back("if-none-match", "*");
-    published.repeated = perform(store_, std::move(exchange), io).repeated;
-    return published;
-  }
-
-  void begin(std::unique_ptr<remote::PartedUpload>& upload, const IoContext& io) override {
-    upload = std::make_unique<MultipartUpload>(store_, "", key_, overwrite_);
-    static_cast<MultipartUpload&>(*upload).begin({}, io);
-  }
-
- private:
-  remote::RemoteStore& store_;
-  const std::string key_;
-  const bool overwrite_;
-};
+bool wants_virtual_host(const ErrorDocument& error) {
+  std::string text = lowercase(error.summary());
+  std::erase_if(text, [](char c) { return c == ' ' || c == '-'; });
+  return text.find("pathstyle") != std::string::npos ||
+         text.find("virtualhost") != std::string::npos;
+}
 
 class S3Store final : public remote::RemoteStore {
  public:
-  S3Store(std::string bucket, const StoreSettings& settings)
+  S3Store(std::string bucket, const S3Settings& settings)
       : RemoteStore(settings),
         bucket_(std::move(bucket)),
         options_(settings),
-        identity_(choose_identity(settings)) {}
+        identity_(choose_identity(settings)) {
+    dialect_.part_hedges = !settings.endpoint_url.ends_with(".r2.cloudflarestorage.com");
+  }
 
   StoreCapabilities capabilities() const override { return {.ranges = honours_ranges()}; }
   std::string url(std::string_view key) const override {
@@ -67,13 +46,24 @@ class S3Store final : public remote::RemoteStore {
 
   std::optional<ObjectInfo> stat(const std::string& key, const IoContext& io) override {
     if (key.empty() || key.ends_with('/')) return std::nullopt;
-    const http::Reply reply =
-        perform(*this, {key, {"HEAD", object_path(key)}, {301, 400, 403, 404}}, io).reply;
+    const http::Reply reply = head(key, io);
     if (reply.status == 404) return std::nullopt;
     const auto size = http::parse_unsigned(reply.header("content-length"));
     // A refused HEAD has no body to say why.
     if (reply.status != 200 || !size) return remote::stat_by_reading(*this, key, io);
-    return ObjectInfo{key, *size, version_of(reply)};
+    const ObjectInfo object{key, *size, version_of(reply)};
+    known_checksums_->note(object, stated_checksum(reply));
+    return object;
+  }
+
+  std::optional<Checksum> checksum(const ObjectInfo& object, const IoContext& io) override {
+    std::optional<Checksum> checksum;
+    if (known_checksums_->find(object, checksum) || object.version.empty()) return checksum;
+    const http::Reply reply = head(object.key, io);
+    if (reply.status != 200 || version_of(reply) != object.version) return std::nullopt;
+    checksum = stated_checksum(reply);
+    known_checksums_->note(object, checksum);
+    return checksum;
   }
 
   ListPage list(const ListRequest& request, const IoContext& io) override {
@@ -92,12 +82,13 @@ class S3Store final : public remote::RemoteStore {
 
   void read(ReadRequest request, ReadSink& sink, const IoContext& io) override {
     http::Request get{.url = object_path(request.key)};
+    if (request.verify && request.offset == 0) get.headers.emplace_back(kAskForChecksum);
     start_read(*this, std::move(get), std::move(request), sink, io);
   }
 
   std::unique_ptr<ObjectWriter> write(const std::string& key, const WriteOptions& options,
                                       const IoContext& io) override {
-    return make_writer(*this, key, std::make_unique<Upload>(*this, key, options.overwrite), options,
+    return make_writer(*this, key, make_upload(*this, dialect_, options_, key, options), options,
                        io);
   }
 
@@ -116,6 +107,13 @@ class S3Store final : public remote::RemoteStore {
     std::mutex mutex;
     std::string name;  ///< Empty until the store has named one.
   };
+
+  http::Reply head(const std::string& key, const IoContext& io) {
+    return perform(*this,
+                   {key, {"HEAD", object_path(key), {kAskForChecksum}}, {301, 400, 403, 404, 501}},
+                   io)
+        .reply;
+  }
 
   std::string region() const {
     const std::lock_guard lock(found_region_->mutex);
@@ -152,9 +150,10 @@ class S3Store final : public remote::RemoteStore {
     const bool expired = error.code == "ExpiredToken" || error.code == "TokenRefreshRequired";
     if (follow_region(signer, reply, error)) {
       failure.next = Next::kRetryBriefly;
-    } else if (error.code == "RequestTimeout" || error.code == "IncompleteBody" ||
-               error.code == "ConditionalRequestConflict" || error.code == "OperationAborted") {
-      failure.next = Next::kRetry;
+    } else if (wants_virtual_host(error)) {
+      failure.message += "; set the storage option addressing_style to virtual";
+    } else if (is_unimplemented(request, reply, error)) {
+      failure.kind = ErrorKind::kUsage;
     } else if (error.code == "RequestTimeTooSkewed") {
       failure.message += "; set this machine's clock";
     } else if (error.code == "NoSuchBucket") {
@@ -175,6 +174,26 @@ class S3Store final : public remote::RemoteStore {
     return failure;
   }
 
+  std::optional<Failure> passing_failure(const http::Request& request,
+                                         const http::Reply& reply) const override {
+    return passing_failure_in(request, reply);
+  }
+
+  std::optional<Checksum> stated_checksum(const http::Reply& reply) const override {
+    const std::string_view type = reply.header("x-amz-checksum-type");
+    // Older servers do not mark a CRC of the parts' CRCs, but such an object's ETag counts its
+    // parts.
+    const bool in_parts = reply.header("etag").find('-') != std::string_view::npos;
+    for (const CrcKind kind : remote::kCrcKinds) {
+      const auto checksum =
+          remote::parse_checksum(kind, reply.header(remote::amz_checksum_header(kind)));
+      if (!checksum) continue;
+      if (type.empty() ? !in_parts || kind == CrcKind::kCrc64Nvme : type == "FULL_OBJECT")
+        return checksum;
+    }
+    return std::nullopt;
+  }
+
   std::string version_of(const http::Reply& reply) const override {
     return remote::bare_etag(reply.header("etag"));
   }
@@ -184,14 +203,21 @@ class S3Store final : public remote::RemoteStore {
   }
 
   const std::string bucket_;
-  const StoreSettings options_;
+  const S3Settings options_;
   const std::unique_ptr<credentials::Identity> identity_;
-  PerProcess<FoundRegion> found_region_;
+  Dialect dialect_;
+  OwnedPerProcess<FoundRegion> found_region_;
+  OwnedPerProcess<remote::KnownChecksums> known_checksums_;
 };
 
 }  // namespace
 
 std::shared_ptr<Store> make_store(const std::string& bucket, const StoreSettings& settings) {
+  if (bucket.ends_with("--x-s3") || bucket.ends_with("--xa-s3")) {
+    fail(ErrorKind::kUsage,
+         "s3://{}: S3 Express directory buckets are not supported; use a general purpose bucket",
+         bucket);
+  }
   return std::make_shared<S3Store>(bucket, with_aws_defaults(settings));
 }
 

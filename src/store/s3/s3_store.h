@@ -8,7 +8,7 @@
 
 namespace headrace::s3 {
 
-/// One bucket of S3, or of a server that speaks its protocol. It must never be destroyed.
+/// One bucket of S3, or of a server that speaks its protocol.
 std::shared_ptr<Store> make_store(const std::string& bucket, const StoreSettings& settings);
 
 }  // namespace headrace::s3

@@ -75,11 +75,17 @@ void sign(http::Request& request, const credentials::Credentials& keys, std::str
   const http::UrlParts url = http::split_url(request.url);
   const std::string time = timestamp(now);
   const std::string_view day = std::string_view(time).substr(0, 8);
-  const std::string_view payload = request.body_size() == 0 ? kHashOfNothing : "UNSIGNED-PAYLOAD";
-
   http::Headers& headers = request.headers;
+  constexpr std::string_view kPayloadHeader = "x-amz-content-sha256";
+  std::string payload(request.body_size() == 0 ? kHashOfNothing : "UNSIGNED-PAYLOAD");
+  if (const auto given =
+          std::ranges::find(headers, kPayloadHeader, &http::Headers::value_type::first);
+      given != headers.end()) {
+    payload = given->second;
+  } else {
+    headers.emplace_back(kPayloadHeader, payload);
+  }
   headers.emplace_back("host", url.host);
-  headers.emplace_back("x-amz-content-sha256", payload);
   headers.emplace_back("x-amz-date", time);
   if (!keys.token.empty()) headers.emplace_back("x-amz-security-token", keys.token);
   std::sort(headers.begin(), headers.end());
@@ -88,7 +94,7 @@ void sign(http::Request& request, const credentials::Credentials& keys, std::str
   std::string names;
   for (const auto& [name, value] : headers) {
     // Caches and proxies rewrite others, such as Range.
-    if (name != "host" && !name.starts_with("x-amz-")) continue;
+    if (name != "host" && !name.starts_with("content-") && !name.starts_with("x-amz-")) continue;
     lines.append(name).append(":").append(value).append("\n");
     names.append(names.empty() ? "" : ";").append(name);
   }

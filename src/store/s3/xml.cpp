@@ -76,33 +76,25 @@ std::string parse_field(std::string_view body, const char* root, const char* fie
   return text;
 }
 
-std::vector<std::string> parse_upload_ids(std::string_view body, std::string_view key) {
-  pugi::xml_document document;
-  std::vector<std::string> ids;
-  for (const pugi::xml_node upload :
-       load_root(document, body, "ListMultipartUploadsResult").children("Upload")) {
-    if (upload.child_value("Key") == key) ids.emplace_back(upload.child_value("UploadId"));
-  }
-  return ids;
-}
-
 PartPage parse_parts(std::string_view body) {
   pugi::xml_document document;
   const pugi::xml_node root = load_root(document, body, "ListPartsResult");
-  PartPage page{.truncated = root.child("IsTruncated").text().as_bool()};
+  PartPage page;
   for (const pugi::xml_node part : root.children("Part")) {
     page.etags[part.child("PartNumber").text().as_ullong()] = part.child_value("ETag");
   }
   return page;
 }
 
-std::string completion_document(const std::vector<std::string>& etags) {
+std::string completion_document(const std::vector<ListedPart>& parts) {
   pugi::xml_document document;
   pugi::xml_node root = document.append_child("CompleteMultipartUpload");
-  for (size_t i = 0; i < etags.size(); ++i) {
+  for (size_t i = 0; i < parts.size(); ++i) {
     pugi::xml_node part = root.append_child("Part");
     part.append_child("PartNumber").text() = i + 1;
-    part.append_child("ETag").text() = etags[i].c_str();
+    part.append_child("ETag").text() = parts[i].etag.c_str();
+    if (!parts[i].crc32c.empty())
+      part.append_child("ChecksumCRC32C").text() = parts[i].crc32c.c_str();
   }
   std::ostringstream text;
   document.save(text, "", pugi::format_raw | pugi::format_no_declaration);

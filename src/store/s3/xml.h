@@ -18,6 +18,9 @@ struct ErrorDocument {
 
   /// "Code: message", or empty.
   std::string summary() const { return code.empty() ? "" : code + ": " + message; }
+  bool is_checksum_mismatch() const {
+    return code == "BadDigest" || code == "XAmzContentChecksumMismatch" || code == "CrcMismatch";
+  }
 };
 /// Never throws; all is empty if `body` is no <Error>.
 ErrorDocument parse_error(std::string_view body);
@@ -27,16 +30,16 @@ ListPage parse_listing(std::string_view body);
 /// The text of `<root><field>`, which must not be empty.
 std::string parse_field(std::string_view body, const char* root, const char* field);
 
-/// The ids of the unfinished uploads of exactly this key.
-std::vector<std::string> parse_upload_ids(std::string_view body, std::string_view key);
-
 struct PartPage {
   std::map<uint64_t, std::string> etags;  ///< By part number.
-  bool truncated = false;
 };
 PartPage parse_parts(std::string_view body);
 
-/// The request that joins parts 1, 2, ... with these ETags.
-std::string completion_document(const std::vector<std::string>& etags);
+struct ListedPart {
+  std::string etag;
+  std::string crc32c;  ///< In base64; left out if it is empty.
+};
+/// The request that joins parts 1, 2, and so on.
+std::string completion_document(const std::vector<ListedPart>& parts);
 
 }  // namespace headrace::s3

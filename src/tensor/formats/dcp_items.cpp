@@ -10,9 +10,9 @@
 #include "base/parallel.h"
 #include "base/units.h"
 #include "tensor/formats/limits.h"
-#include "tensor/formats/row_major.h"
 #include "tensor/formats/torch_save.h"
 #include "tensor/formats/zip.h"
+#include "tensor/strided_copy.h"
 
 namespace headrace {
 namespace {
@@ -95,8 +95,10 @@ void unpack(const WantedChunk& wanted, std::string_view compressed) {
         target->strides.empty() ? row_major_strides(target->box.shape) : target->strides;
     copy_elements(
         wanted.dtype, common->shape,
-        elements + byte_offset(wanted.dtype, box, stored.strides, common->origin), stored.strides,
-        target->data + byte_offset(wanted.dtype, target->box, strides, common->origin), strides);
+        elements + byte_distance(wanted.dtype, box.origin, common->origin, stored.strides),
+        stored.strides,
+        target->data + byte_distance(wanted.dtype, target->box.origin, common->origin, strides),
+        strides);
   }
 }
 

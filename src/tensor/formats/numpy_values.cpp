@@ -9,6 +9,7 @@
 #include "tensor/formats/pickle_text.h"
 #include "tensor/formats/plain_values.h"
 #include "tensor/formats/row_major.h"
+#include "tensor/strided_copy.h"
 
 namespace headrace {
 namespace {

@@ -1,110 +1,141 @@
 #include "tensor/formats/object_builder.h"
 
-#include <libdeflate.h>
-
 #include <algorithm>
 #include <cstring>
-#include <mutex>
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "store/block_source.h"
+#include "store/write_object.h"
+#include "tensor/formats/partial_crc.h"
 #include "tensor/formats/row_major.h"
+#include "tensor/strided_copy.h"
 
 namespace headrace {
 namespace {
 
-/// Half of the budget is on its way to the store, and one block is being filled.
-constexpr uint64_t kBlocksInBudget = 8;
 constexpr uint64_t kStagedAlignment = 64;
-/// Checksums and uploads take turns at this grain, so that neither waits long for the other.
-constexpr uint64_t kSendBytes = 4 * kMiB;
+/// With this many times the staged bytes, they all fit into one block.
+constexpr uint64_t kMemoryForStagedByte = 8;
+/// The most that is set aside for elements that are produced only for their CRC.
+constexpr uint64_t kMaxCrcScratchBytes = 4 * kMiB;
 
 bool can_send_in_place(const TensorSource& source) {
   return source.data != nullptr &&
          (source.strides.empty() || is_row_major(source.box.shape, source.strides));
 }
 
-/// Staging blocks, each of which comes back when the store has sent it. Taking one never waits,
-/// since the store may hold blocks until it has a whole part; the store's own limit on bytes in
-/// flight is what bounds their number.
-class BlockRing : public std::enable_shared_from_this<BlockRing> {
- public:
-  BlockRing(MutableBytes memory, uint64_t block_bytes) : block_bytes_(block_bytes) {
-    for (; memory.size() >= block_bytes; memory = memory.subspan(block_bytes)) {
-      free_.push_back(memory.data());
-    }
-  }
-
-  uint64_t block_bytes() const { return block_bytes_; }
-
-  std::shared_ptr<std::byte> take() {
-    const std::lock_guard lock(mutex_);
-    if (free_.empty()) free_.push_back(owned_.emplace_back(block_bytes_).data());
-    std::byte* block = free_.back();
-    free_.pop_back();
-    return {block, [ring = shared_from_this()](std::byte* sent) {
-              const std::lock_guard relock(ring->mutex_);
-              ring->free_.push_back(sent);
-            }};
-  }
-
- private:
-  const uint64_t block_bytes_;
-  std::mutex mutex_;
-  std::vector<std::byte*> free_;
-  std::vector<Buffer> owned_;
-};
+uint64_t bytes_in(const TensorSource& source) { return byte_count(source.dtype, source.box.shape); }
 
 }  // namespace
 
-/// One run of `write`. Pieces queue behind the open block until it is full, so that many small
-/// tensors are staged by one call.
-class ObjectBuilder::Upload {
+/// The object's bytes, for one upload.
+///
+/// A CRC follows its tensor, and the part that holds it may be ahead of those that hold the tensor.
+/// Waiting for them would put all parts in a row, so the elements not yet seen are produced twice.
+class ObjectBuilder::Blocks final : public BlockSource {
  public:
-  Upload(const ObjectBuilder& object, const Staging& staging, std::shared_ptr<BlockRing> ring,
-         std::unique_ptr<ObjectWriter> writer, const IoContext& io)
+  Blocks(const ObjectBuilder& object, const Staging& staging, MutableBytes memory,
+         const IoContext& io)
       : object_(object),
         staging_(staging),
-        ring_(std::move(ring)),
-        writer_(std::move(writer)),
+        memory_(memory),
         io_(io),
-        crcs_(object.tensors_.size()) {}
+        headers_(object.headers_),
+        crcs_(object.has_crcs_ ? object.tensors_.size() : 0) {
+    uint64_t offset = 0;
+    for (size_t i = 0; i < headers_.size(); ++i) {
+      starts_.push_back(offset);
+      starts_.push_back(offset += headers_[i].bytes.size());
+      if (i < object.tensors_.size()) offset += bytes_in(object.tensors_[i]);
+    }
+  }
 
-  void run() {
-    for (size_t i = 0; i < object_.tensors_.size(); ++i) {
-      const TensorSource& source = object_.tensors_[i];
-      queue_.push_back({i});
-      if (can_send_in_place(source)) {
-        queue_.push_back({i, Bytes(source.data, byte_count(source.dtype, source.box.shape))});
+  /// Sets memory aside for what a CRC needs out of turn. False if there is too little.
+  bool allow_any_order() {
+    if (memory_.size() < 2 * kMinMemoryBytes) return false;
+    if (crcs_.empty()) return true;
+    scratch_ = memory_.first(std::min(memory_.size() / 8, kMaxCrcScratchBytes) / kKiB * kKiB);
+    memory_ = memory_.subspan(scratch_.size());
+    return true;
+  }
+
+  uint64_t size() const override { return object_.size_; }
+  MutableBytes memory() const override { return memory_; }
+
+  uint64_t place(uint64_t offset, uint64_t max_length, MutableBytes block,
+                 std::vector<Bytes>& pieces) override {
+    MutableBytes room = block;
+    uint64_t length = 0;
+    while (length < max_length) {
+      const size_t run = std::ranges::upper_bound(starts_, offset + length) - starts_.begin() - 1;
+      const uint64_t skipped = offset + length - starts_[run];
+      const uint64_t wanted =
+          std::min(max_length - length, starts_[run + 1] - starts_[run] - skipped);
+      const size_t index = run / 2;
+      if (run % 2 == 0) {
+        pieces.push_back(bytes_of(headers_[index].bytes).subspan(skipped, wanted));
+        placed_headers_.push_back(index);
       } else {
-        for_each_slab(source.dtype, source.box, ring_->block_bytes(),
-                      [&](const Box& slab) { stage(i, slab); });
+        const TensorSource& source = object_.tensors_[index];
+        // Filling the block to the brim would cut a row, which takes more copies.
+        if (!can_send_in_place(source) && wanted > room.size() && room.size() <= block.size() / 2)
+          break;
+        const Bytes piece = place_elements(index, skipped, wanted, room);
+        if (piece.empty() && length == 0) fail_too_wide(source);
+        if (piece.empty()) break;
+        pieces.push_back(piece);
+      }
+      length += pieces.back().size();
+    }
+    return length;
+  }
+
+  void fill() override {
+    produce();
+    for (const size_t index : std::exchange(placed_headers_, {})) {
+      Header& header = headers_[index];
+      // Each field is written once, before any request may read the header.
+      for (const auto& [position, tensor] : std::exchange(header.crcs, {})) {
+        const uint32_t crc = finish_crc(tensor);
+        std::memcpy(header.bytes.data() + position, &crc, sizeof crc);
       }
     }
-    queue_.push_back({object_.tensors_.size()});
-    flush();
-    writer_->commit();
   }
 
  private:
-  struct Piece {
+  struct Elements {
     size_t tensor = 0;
-    std::optional<Bytes> elements;  ///< Unset for the header before the tensor.
-    bool staged = false;
+    uint64_t offset = 0;
+    Bytes bytes;
   };
 
-  void stage(size_t tensor, const Box& slab) {
+  [[noreturn]] static void fail_too_wide(const TensorSource& source) {
+    fail(ErrorKind::kUsage, "rows of {} {} end inside a byte; raise the memory budget",
+         name_of(source.dtype), format_shape(source.box.shape));
+  }
+
+  /// Up to `wanted` bytes of a tensor, as they will be after `produce`. What is staged is taken off
+  /// `room`. Empty if nothing fits.
+  Bytes place_elements(size_t tensor, uint64_t offset, uint64_t wanted, MutableBytes& room) {
     const TensorSource& source = object_.tensors_[tensor];
-    const uint64_t size = byte_count(source.dtype, slab.shape);
-    if (!block_ || used_ + size > ring_->block_bytes()) {
-      flush();
-      block_ = ring_->take();
+    Bytes bytes;
+    if (can_send_in_place(source)) {
+      bytes = {source.data + offset, wanted};
+    } else if (const auto slab = slab_at(source.dtype, source.box, offset, wanted, room.size())) {
+      const uint64_t size = byte_count(source.dtype, slab->box.shape);
+      stage(source, slab->box, room.data());
+      bytes = room.subspan(offset - slab->offset, std::min(wanted, slab->offset + size - offset));
+      room = room.subspan(round_up(size, kStagedAlignment));
     }
-    std::byte* place = block_.get() + used_;
-    used_ = round_up(used_ + size, kStagedAlignment);
-    queue_.push_back({tensor, Bytes(place, size), true});
+    if (!crcs_.empty() && !bytes.empty()) placed_elements_.push_back({tensor, offset, bytes});
+    return bytes;
+  }
+
+  void stage(const TensorSource& source, const Box& slab, std::byte* place) {
     if (source.data != nullptr) {
-      const int64_t offset = byte_offset(source.dtype, source.box, source.strides, slab.origin);
+      const int64_t offset =
+          byte_distance(source.dtype, source.box.origin, slab.origin, source.strides);
       copy_elements(source.dtype, slab.shape, source.data + offset, source.strides, place,
                     row_major_strides(slab.shape));
     } else if (staging_.fill) {
@@ -114,52 +145,41 @@ class ObjectBuilder::Upload {
     }
   }
 
-  void flush() {
+  void produce() {
     throw_if_stopped(io_.stop);
     if (!targets_.empty()) staging_.fill(targets_);
-    for (const Piece& piece : queue_) {
-      if (piece.elements) {
-        send_elements(piece.tensor, *piece.elements, piece.staged ? block_ : nullptr);
-      } else {
-        send_header(object_.headers_[piece.tensor]);
-      }
-    }
+    for (const auto& [tensor, offset, bytes] : placed_elements_) crcs_[tensor].add(offset, bytes);
     targets_.clear();
-    queue_.clear();
-    block_.reset();
-    used_ = 0;
+    placed_elements_.clear();
   }
 
-  void send_elements(size_t tensor, Bytes rest, const std::shared_ptr<const void>& owner) {
-    while (!rest.empty()) {
-      throw_if_stopped(io_.stop);
-      const Bytes next = rest.first(std::min(rest.size(), kSendBytes));
-      uint32_t& crc = crcs_[tensor];
-      if (object_.has_crcs_) crc = libdeflate_crc32(crc, next.data(), next.size());
-      writer_->append(next, owner);
-      rest = rest.subspan(next.size());
+  uint32_t finish_crc(size_t tensor) {
+    const PartialCrc& crc = crcs_[tensor];
+    const uint64_t size = bytes_in(object_.tensors_[tensor]);
+    while (crc.known() < size) {
+      MutableBytes room = scratch_;
+      const uint64_t wanted = std::min(crc.end_of_gap(size) - crc.known(), kMaxCrcScratchBytes);
+      if (place_elements(tensor, crc.known(), wanted, room).empty())
+        fail_too_wide(object_.tensors_[tensor]);
+      produce();
     }
-  }
-
-  void send_header(const Header& header) {
-    if (header.bytes.empty()) return;
-    const auto bytes = std::make_shared<std::string>(header.bytes);
-    for (const auto& [position, tensor] : header.crcs) {
-      std::memcpy(bytes->data() + position, &crcs_[tensor], sizeof(uint32_t));
-    }
-    writer_->append(bytes_of(*bytes), bytes);
+    return crc.value();
   }
 
   const ObjectBuilder& object_;
   const Staging& staging_;
-  const std::shared_ptr<BlockRing> ring_;
-  const std::unique_ptr<ObjectWriter> writer_;
+  MutableBytes memory_;
+  MutableBytes scratch_;
   const IoContext& io_;
-  std::vector<uint32_t> crcs_;
-  std::vector<Piece> queue_;
+  std::vector<Header> headers_;
+  std::vector<PartialCrc> crcs_;
+  /// Where headers and tensors begin, by turns, and last the object's end.
+  std::vector<uint64_t> starts_;
+
+  // Placed since the last `fill`.
   std::vector<TensorTarget> targets_;
-  std::shared_ptr<std::byte> block_;
-  uint64_t used_ = 0;
+  std::vector<Elements> placed_elements_;
+  std::vector<size_t> placed_headers_;
 };
 
 void ObjectBuilder::add_bytes(std::string_view bytes) {
@@ -184,17 +204,29 @@ void ObjectBuilder::write(const Location& location, const Staging& staging,
                           const SaveOptions& options, const IoContext& io) const {
   uint64_t staged_bytes = 0;
   for (const TensorSource& source : tensors_) {
-    if (can_send_in_place(source)) continue;
-    staged_bytes += round_up(byte_count(source.dtype, source.box.shape), kStagedAlignment);
+    if (!can_send_in_place(source)) staged_bytes += round_up(bytes_in(source), kKiB);
   }
-  const uint64_t budget = staging.memory.empty() ? options.memory_budget : staging.memory.size();
-  const uint64_t block_bytes = std::max(std::min(budget / kBlocksInBudget, staged_bytes), kKiB) /
-                               kStagedAlignment * kStagedAlignment;
-  WriteOptions settings{.size_hint = size_, .overwrite = options.overwrite, .sync = options.sync};
-  if (staged_bytes > budget / 2) settings.max_bytes_in_flight = budget / 2;
-  Upload(*this, staging, std::make_shared<BlockRing>(staging.memory, block_bytes),
-         location.store->write(location.key, settings, io), io)
-      .run();
+  Buffer own;
+  MutableBytes memory = staging.memory;
+  if (memory.size() < BlockSource::kMinMemoryBytes) {
+    own = Buffer(std::max(
+        std::min(memory.empty() ? options.memory_budget : 0, kMemoryForStagedByte * staged_bytes),
+        BlockSource::kMinMemoryBytes));
+    memory = own.bytes();
+  }
+  const bool any_order = staged_bytes > 0 && (staging.any_order || !staging.fill);
+  const WriteOptions settings{.size_hint = size_,
+                              .overwrite = options.overwrite,
+                              .max_bytes_in_flight = memory.size() / 2,
+                              .sync = options.sync,
+                              .verify = options.verify};
+  std::optional<Blocks> blocks;
+  write_object(*location.store, location.key, settings, io, [&](ObjectWriter& writer) {
+    if (any_order && blocks.emplace(*this, staging, memory, io).allow_any_order() &&
+        writer.pull_from(*blocks))
+      return;
+    append_in_order(writer, blocks.emplace(*this, staging, memory, io));
+  });
 }
 
 TensorSource source_of(std::string_view bytes) {

@@ -26,7 +26,7 @@ class ObjectBuilder {
              const IoContext& io) const;
 
  private:
-  class Upload;
+  class Blocks;
 
   struct CrcField {
     size_t position = 0;  ///< In `Header::bytes`.

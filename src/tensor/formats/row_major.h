@@ -1,7 +1,6 @@
 #pragma once
 
-#include <cstddef>
-#include <functional>
+#include <optional>
 
 #include "tensor/box.h"
 
@@ -10,16 +9,15 @@ namespace headrace {
 /// Whether elements with these strides follow one another in row-major order without a gap.
 bool is_row_major(const Shape& shape, const Shape& strides);
 
-/// How far the element at `position` lies from the first of `box`. Throws kUsage inside a byte.
-int64_t byte_offset(DType dtype, const Box& box, const Shape& strides, const Shape& position);
+/// Elements of a box that follow one another in row-major order and fill whole bytes.
+struct Slab {
+  Box box;
+  uint64_t offset = 0;  ///< In bytes, from the first element of the larger box.
+};
 
-/// Copies the elements of `shape` between two layouts.
-void copy_elements(DType dtype, const Shape& shape, const std::byte* from,
-                   const Shape& from_strides, std::byte* to, const Shape& to_strides);
-
-/// Cuts `box` into boxes of whole bytes, at most `max_bytes` each, that follow one another in
-/// row-major order.
-void for_each_slab(DType dtype, const Box& box, uint64_t max_bytes,
-                   const std::function<void(const Box&)>& visit);
+/// The largest slab of at most `room` bytes that holds byte `offset` of `box`. It starts there and
+/// takes at most `wanted` bytes, unless that would cut an element or a byte. Unset if none fits.
+std::optional<Slab> slab_at(DType dtype, const Box& box, uint64_t offset, uint64_t wanted,
+                            uint64_t room);
 
 }  // namespace headrace

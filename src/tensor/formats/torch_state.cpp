@@ -7,9 +7,9 @@
 #include "base/units.h"
 #include "tensor/formats/limits.h"
 #include "tensor/formats/plain_values.h"
-#include "tensor/formats/row_major.h"
 #include "tensor/formats/structure.h"
 #include "tensor/formats/zip.h"
+#include "tensor/strided_copy.h"
 
 namespace headrace {
 namespace {

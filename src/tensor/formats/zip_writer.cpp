@@ -1,9 +1,8 @@
 #include "tensor/formats/zip_writer.h"
 
-#include <libdeflate.h>
-
 #include <algorithm>
 
+#include "base/checksum.h"
 #include "tensor/formats/little_endian.h"
 #include "tensor/formats/torch_save.h"
 #include "tensor/formats/zip_layout.h"
@@ -26,7 +25,7 @@ class ZipWriter {
 
   void add(std::string_view name, std::string_view content) {
     Record& record = begin_record(name, content.size());
-    record.crc = libdeflate_crc32(0, content.data(), content.size());
+    record.crc = static_cast<uint32_t>(checksum_of(CrcKind::kCrc32, bytes_of(content)).value);
     object_.add_bytes(content);
     put_descriptor(record);
   }

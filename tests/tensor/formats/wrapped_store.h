@@ -34,12 +34,15 @@ class WrappedStore final : public Store {
   std::unique_ptr<ObjectWriter> write(const std::string& key, const WriteOptions& options,
                                       const IoContext& io) override {
     hook_("write", key);
-    return local_->write(key, options, io);
+    return make_writer ? make_writer() : local_->write(key, options, io);
   }
   void remove(const std::string& key, const IoContext& io) override {
     hook_("remove", key);
     local_->remove(key, io);
   }
+
+  /// If set, takes the place of local files for writes.
+  std::function<std::unique_ptr<ObjectWriter>()> make_writer;
 
  private:
   Hook hook_;
