@@ -1,3 +1,4 @@
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -22,7 +23,7 @@ struct ShardFile {
   Vector<uint8_t> read(uint64_t offset, size_t length) {
     std::shared_ptr<Buffer> buffer;
     try {
-      const nb::gil_scoped_release release;
+      const GilRelease release;
       buffer = pool.take_at_least(length);
       shard.read(offset, buffer->bytes().first(length), io);
     } catch (...) {
@@ -46,29 +47,25 @@ class PyarrowReader final : public ParquetReader {
       footers_.release();
       return;
     }
-    const nb::gil_scoped_acquire gil;
+    const GilAcquire gil;
     footers_.reset();
   }
 
   ParquetFooter footer(const Shard& file, const IoContext& io) override {
-    const nb::gil_scoped_acquire gil;
+    const GilAcquire gil;
     using Numbers = std::vector<uint64_t>;
-    auto [columns, rows, bytes] = nb::cast<std::tuple<std::vector<std::string>, Numbers, Numbers>>(
-        call("footer", {file, BufferPool(0), io}));
-    return {std::move(columns), std::move(rows), std::move(bytes)};
+    using Names = std::vector<std::string>;
+    using Parts = std::tuple<Names, Numbers, Numbers, Names, std::map<std::string, Names>>;
+    auto [columns, rows, bytes, paths, classes] =
+        nb::cast<Parts>(call("footer", {file, BufferPool(0), io}));
+    return {std::move(columns), std::move(rows), std::move(bytes), std::move(paths),
+            std::move(classes)};
   }
 
-  std::vector<std::string> class_names(const Shard& file, const std::string& column,
-                                       const IoContext& io) override {
-    const nb::gil_scoped_acquire gil;
-    return nb::cast<std::vector<std::string>>(
-        call("class_names", {file, BufferPool(0), io}, column));
-  }
-
-  ArrowData read(const Shard& file, uint64_t group, const std::string& column,
+  ArrowData read(const Shard& file, uint64_t group, const std::vector<std::string>& columns,
                  const BufferPool& pool, const IoContext& io) override {
-    const nb::gil_scoped_acquire gil;
-    return import_arrow(call("read", {file, pool, io}, group, column));
+    const GilAcquire gil;
+    return import_arrow(call("read", {file, pool, io}, group, columns));
   }
 
  private:

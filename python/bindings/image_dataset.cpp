@@ -5,8 +5,10 @@
 #include <nanobind/stl/vector.h>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "image.h"
 #include "image/bulk.h"
+#include "image/sources/columns.h"
 #include "image/sources/url_table.h"
 #include "image_cell.h"
 
@@ -24,24 +26,62 @@ DatasetHandle open_interruptibly(Open open) {
   return handle;
 }
 
+std::string from_bytes(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+/// `label` is None, an int of 64 bits, a float, bytes for text, or a str of JSON.
+Cell label_cell(nb::handle label) {
+  if (label.is_none()) return {};
+  if (nb::isinstance<nb::bytes>(label)) return from_bytes(nb::borrow<nb::bytes>(label));
+  if (nb::isinstance<nb::str>(label)) return Json{nb::cast<std::string>(label)};
+  if (nb::isinstance<nb::float_>(label)) return nb::cast<double>(label);
+  return nb::cast<int64_t>(label);
+}
+
 DatasetHandle from_rows(const nb::iterable& rows, const std::string& root,
                         const SourceOptions& options) {
-  UrlTable table;
+  if (!std::ranges::all_of(options.fields, is_key_field)) {
+    fail(ErrorKind::kUsage, "a list has no fields but '__key__'; give an Arrow table");
+  }
+  UrlTable table(field_columns({}, options));
   for (const nb::handle row : rows) {
-    const nb::object url = row[0];
-    const nb::object label = row[1];
-    with_context(fmt::format("row {}", table.size()), [&] {
-      table.add(nb::cast<std::string_view>(url), nb::cast<std::optional<std::string>>(label));
-    });
+    const std::string url = from_bytes(nb::cast<nb::bytes>(row[0]));
+    try {
+      table.add_url(std::string_view(url));
+    } catch (const Error& error) {
+      fail(error.kind(), "row {}: {}", table.size(), error.what());
+    }
+    table.labels.add(label_cell(nb::object(row[1])));
   }
   return {std::move(table).finish(root, options)};
 }
 
+SourceOptions make_options(StorageOptions storage_options, std::optional<uint64_t> limit,
+                           std::string url_column, std::string image_column,
+                           std::string label_column, std::string pattern, std::string_view kind,
+                           const std::vector<nb::bytes>& classes, std::vector<std::string> fields,
+                           bool share_listing) {
+  SourceOptions options{.stores = StoreSet(std::move(storage_options)),
+                        .limit = limit,
+                        .url_column = std::move(url_column),
+                        .image_column = std::move(image_column),
+                        .label_column = std::move(label_column),
+                        .pattern = std::move(pattern),
+                        .kind = parse_source_kind(kind),
+                        .fields = std::move(fields),
+                        .parquet = make_pyarrow_reader()};
+  for (const nb::bytes& name : classes) options.classes.push_back(from_bytes(name));
+  try {
+    if (share_listing) options.listings_folder = cache_directory() + "/listings";
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): without a home, each process lists.
+  }
+  return options;
+}
+
 nb::list fetch(const std::vector<std::string>& urls, const StorageOptions& storage_options) {
+  const StoreSet stores(storage_options);
   std::vector<std::string> contents;
-  run_interruptibly([&](std::stop_token stop) {
-    contents = fetch_all(urls, storage_options, {std::move(stop)});
-  });
+  run_interruptibly(
+      [&](std::stop_token stop) { contents = fetch_all(urls, stores, {std::move(stop)}); });
   nb::list result;
   for (std::string& content : contents) {
     const std::string taken = std::move(content);
@@ -67,8 +107,8 @@ void bind_dataset_class(nb::module_& module) {
       .def("label_width", [](Self self) { return self.dataset->labels().width; })
       .def("labels",
            [](Self self) {
-             return to_numpy(self.dataset->labels().values.data(), self.dataset->size(),
-                             self.dataset);
+             const std::vector<int64_t>& words = self.dataset->labels().values;
+             return to_numpy(words.data(), words.size(), self.dataset);
            })
       .def("name",
            [](Self self, uint64_t index) {
@@ -76,14 +116,20 @@ void bind_dataset_class(nb::module_& module) {
              const std::string name = self.dataset->name(index);
              return nb::bytes(name.data(), name.size());
            })
+      .def("subset",
+           [](Self self, const nb::ndarray<const uint64_t, nb::ndim<1>, nb::c_contig>& indices) {
+             const GilRelease release;
+             return DatasetHandle{self.dataset->subset({indices.data(), indices.size()})};
+           })
       .def("manifest",
            [](Self self) {
              const std::string manifest = self.dataset->manifest();
              return nb::bytes(manifest.data(), manifest.size());
            })
       .def("save", [](Self self, std::string_view url, const StorageOptions& options) {
+        const Location destination = open_location(url, options);
         run_interruptibly([&](std::stop_token stop) {
-          save_manifest(*self.dataset, open_location(url, options), {std::move(stop)});
+          save_manifest(*self.dataset, destination, {std::move(stop)});
         });
       });
 }
@@ -104,23 +150,18 @@ nb::object to_python(const Cell& cell) {
     return nb::bytes(blob->bytes.data(), blob->bytes.size());
   }
   if (const auto* json = std::get_if<Json>(&cell)) {
-    return nb::module_::import_("json").attr("loads")(text(json->text));
+    return nb::module_::import_("json").attr("loads")(
+        nb::bytes(json->text.data(), json->text.size()));
   }
   return nb::none();
 }
 
 void bind_image_dataset(nb::module_& module) {
   nb::class_<SourceOptions>(module, "SourceOptions")
-      .def(
-          "__init__",
-          [](SourceOptions* self, StorageOptions storage_options, std::optional<uint64_t> limit,
-             std::string url_column, std::string image_column, std::string label_column) {
-            new (self) SourceOptions{std::move(storage_options), limit,
-                                     std::move(url_column),      std::move(image_column),
-                                     std::move(label_column),    make_pyarrow_reader()};
-          },
-          "storage_options"_a, "limit"_a = nb::none(), "url_column"_a = "", "image_column"_a = "",
-          "label_column"_a = "");
+      .def(nb::new_(&make_options), "storage_options"_a, "limit"_a = nb::none(),
+           "url_column"_a = "", "image_column"_a = "", "label_column"_a = "", "pattern"_a = "",
+           "kind"_a = "", "classes"_a = nb::tuple(), "fields"_a = nb::tuple(),
+           "share_listing"_a = false);
   bind_dataset_class(module);
 
   module.def("open_dataset", [](std::string_view url, const SourceOptions& options) {

@@ -20,8 +20,8 @@ constinit PerProcess<OutputPool> output_pool;
 
 }  // namespace
 
-std::vector<std::string> fetch_all(const std::vector<std::string>& urls,
-                                   const StorageOptions& storage_options, const IoContext& io) {
+std::vector<std::string> fetch_all(const std::vector<std::string>& urls, const StoreSet& stores,
+                                   const IoContext& io) {
   struct Group {
     std::shared_ptr<Store> store;
     std::vector<ReadRequest> requests;
@@ -30,7 +30,7 @@ std::vector<std::string> fetch_all(const std::vector<std::string>& urls,
   std::vector<Group> groups;
   std::map<Store*, size_t> group_of;
   for (size_t i = 0; i < urls.size(); ++i) {
-    Location location = open_location(urls[i], storage_options);
+    Location location = stores.open(urls[i]);
     const auto [entry, is_new] = group_of.emplace(location.store.get(), groups.size());
     if (is_new) groups.push_back({location.store});
     groups[entry->second].requests.push_back({std::move(location.key)});

@@ -10,8 +10,8 @@
 namespace headrace::image {
 
 /// The content of each URL, many requests in flight.
-std::vector<std::string> fetch_all(const std::vector<std::string>& urls,
-                                   const StorageOptions& storage_options, const IoContext& io);
+std::vector<std::string> fetch_all(const std::vector<std::string>& urls, const StoreSet& stores,
+                                   const IoContext& io);
 
 /// One batch of `images`, each with its augmentation seed. Zero `threads` is one for each core.
 std::shared_ptr<Buffer> decode_all(std::span<const std::string_view> images,

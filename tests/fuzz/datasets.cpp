@@ -11,12 +11,17 @@ namespace {
 void require_manifest_round_trip(const image::Dataset& dataset) {
   const auto copy = image::parse_manifest(dataset.manifest(), {});
   require(copy->fingerprint() == dataset.fingerprint(), "a manifest gives the same dataset");
+  const uint64_t ends[] = {dataset.size() - 1, 0};
+  const auto subset = image::parse_manifest(dataset.subset(ends)->manifest(), {});
+  require(subset->size() == 2, "a subset has a manifest");
 }
 
 void tar_shard(std::string_view input) {
   const std::string path = scratch_folder() + "/shard.tar";
   write_file(path, input);
-  const auto dataset = image::open_shards({path}, {}, {});
+  image::SourceOptions options;
+  if (input.find(".json") != std::string_view::npos) options.fields = {"json", "label", "__key__"};
+  const auto dataset = image::open_shards({path}, options, {});
   require_manifest_round_trip(*dataset);
   const auto& shards = dynamic_cast<const image::ShardDataset&>(*dataset);
   const image::BufferPool pool(0);
@@ -28,12 +33,13 @@ void tar_shard(std::string_view input) {
 }
 
 void url_table(std::string_view input) {
-  require_manifest_round_trip(*image::read_url_table(input, {}).finish(scratch_folder(), {}));
+  const image::TextFile file{input};
+  require_manifest_round_trip(*image::read_url_table(file, {}).finish(scratch_folder(), {}));
 }
 
 /// The input lacks the digest, which no mutation would get right.
 void manifest_file(std::string_view input) {
-  // Each remote URL would make a store, which lasts as long as the process.
+  // Remote URLs would spend the time on making stores.
   if (input.find("://") != std::string_view::npos) return;
   const auto dataset = image::parse_manifest(std::string(input) + sha256_hex(bytes_of(input)), {});
   for (uint64_t i = 0; i < dataset->size(); ++i) dataset->name(i);

@@ -6,15 +6,18 @@ import subprocess
 import sys
 import tarfile
 
+import boto3
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from conftest import ROOT
 from images import (
     CLASSES,
     WRITERS,
     delivered,
     label_of,
     numbered,
+    numbers_in,
     tiny_loader,
     write,
     write_folders,
@@ -24,6 +27,8 @@ from images import (
 )
 
 import headrace as hr
+
+MANIFESTS = ROOT / "tests" / "samples" / "manifests"
 
 
 def records(dataset):
@@ -87,9 +92,8 @@ def test_keys_are_literal_and_clutter_is_left_out(serve, scheme):
     for number, name in enumerate(names):
         write(store.bucket / name, numbered(number))
     clutter = ".DS_Store README.md logo.png crème/._é.webp crème/notes.txt .ipynb_checkpoints/a.png"
-    for name in [*clutter.split(), "__MACOSX/crème/a.png", "docs/README"]:
+    for name in [*clutter.split(), "__MACOSX/crème/a.png"]:
         write(store.bucket / name, b"clutter")
-    (store.bucket / "empty").mkdir()
     url = store.bucket if scheme == "file" else f"{scheme}://bucket/"
     dataset = hr.list_images(url, storage_options=store.storage_options)
     assert dataset.classes == ["a b", "a-b", "crème"]
@@ -279,10 +283,32 @@ def test_a_damaged_manifest_is_refused(tmp_path):
     for content, message in [
         (whole[:-1], "damaged"),
         (whole.replace(b"bee", b"bed"), "damaged"),
-        (whole.replace(b" 1\n", b" 2\n", 1), "version '2'"),
+        (whole.replace(b" 2\n", b" 3\n", 1), "version '3'"),
     ]:
         with pytest.raises(hr.InvalidDataError, match=message):
             hr.list_images(write(tmp_path / "saved", content))
+
+
+@pytest.mark.parametrize("name", ["tar-v1", "parquet-v1", "tar-v2", "parquet-v2", "table-v2"])
+def test_stored_manifests_still_open(minio, name):
+    """MinIO's versions depend only on the content, so the stored ones hold."""
+    client = boto3.client(
+        "s3",
+        endpoint_url=minio["endpoint_url"],
+        aws_access_key_id=minio["access_key_id"],
+        aws_secret_access_key=minio["secret_access_key"],
+    )
+    files = {shard.name: shard.read_bytes() for shard in MANIFESTS.glob("shard.*")}
+    for key, content in (files | {f"{i}.png": numbered(i) for i in range(3)}).items():
+        client.put_object(Bucket="test", Key=f"stored/{key}", Body=content)
+    images = hr.list_images(MANIFESTS / f"{name}.manifest", storage_options=minio)
+    (batch,) = tiny_loader(images, shuffle=False)
+    if name.endswith("v1"):
+        assert (numbers_in(batch.images), batch.labels.tolist()) == ([0, 1, 2], [1, 0, 1])
+        assert images.classes == ["cat", "dog"]
+    else:
+        assert (numbers_in(batch.images), images.labels.tolist()) == ([2, 0], [[2, 0.5], [0, 0.5]])
+        assert images.fields == ["txt", "__key__"]
 
 
 def test_other_sources_are_refused_with_the_remedy(tmp_path):

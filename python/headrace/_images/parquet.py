@@ -43,22 +43,53 @@ def _open(shard: _core.ShardFile, footers: Footers) -> pq.ParquetFile:
     return file
 
 
-def footer(shard: _core.ShardFile, footers: Footers) -> tuple[list[str], list[int], list[int]]:
-    """The columns, and each row group's rows and bytes."""
-    file = _open(shard, footers)
-    groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
-    sizes = [group.total_byte_size for group in groups]
-    return file.schema_arrow.names, [group.num_rows for group in groups], sizes
+def _holds_paths(file: pq.ParquetFile, field: pa.Field) -> bool:
+    """Whether a column has text, or the Hub's struct with no bytes in any row."""
+    kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+    if not pa.types.is_struct(kind):
+        return str(kind) in ("string", "large_string", "string_view")
+    if {child.name for child in kind} != {"bytes", "path"}:
+        return False
+    if pa.types.is_null(kind["bytes"].type):
+        return True
+    leaves = [file.schema.column(i).path for i in range(len(file.schema))]
+    leaf = leaves.index(f"{field.name}.bytes")
+    groups = (file.metadata.row_group(i) for i in range(file.num_row_groups))
+    counts = ((group.column(leaf).statistics, group.num_rows) for group in groups)
+    return all(known is not None and known.null_count == rows for known, rows in counts)
 
 
-def class_names(shard: _core.ShardFile, footers: Footers, column: str) -> list[str]:
-    """The names of a Hugging Face ClassLabel."""
+def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
+    """The names of each Hugging Face ClassLabel, or list of them."""
     try:
-        description = json.loads(_open(shard, footers).schema_arrow.metadata[b"huggingface"])
-        return [str(name) for name in description["info"]["features"][column]["names"]]
-    except (KeyError, TypeError, json.JSONDecodeError):
-        return []
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"].items()
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return {}
+    found = {}
+    for column, feature in features:
+        item = feature[0] if isinstance(feature, list) and feature else feature
+        item = item.get("feature", item) if isinstance(item, dict) else None
+        if isinstance(item, dict) and isinstance(item.get("names"), list):
+            found[column] = [str(name) for name in item["names"]]
+    return found
 
 
-def read(shard: _core.ShardFile, footers: Footers, group: int, column: str) -> pa.Table:
-    return _open(shard, footers).read_row_group(group, columns=[column], use_threads=False)
+def footer(
+    shard: _core.ShardFile, footers: Footers
+) -> tuple[list[str], list[int], list[int], list[str], dict[str, list[str]]]:
+    """The members of the core's ParquetFooter."""
+    file = _open(shard, footers)
+    schema = file.schema_arrow
+    groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
+    return (
+        schema.names,
+        [group.num_rows for group in groups],
+        [group.total_byte_size for group in groups],
+        [field.name for field in schema if _holds_paths(file, field)],
+        _class_names(schema),
+    )
+
+
+def read(shard: _core.ShardFile, footers: Footers, group: int, columns: list[str]) -> pa.Table:
+    """pyarrow passes over the columns that the file lacks."""
+    return _open(shard, footers).read_row_group(group, columns=columns, use_threads=False)

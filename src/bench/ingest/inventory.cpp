@@ -28,13 +28,9 @@ class NoParquetReader : public image::ParquetReader {
   image::ParquetFooter footer(const image::Shard& /*file*/, const IoContext& /*io*/) override {
     throw NeedsPython();
   }
-  std::vector<std::string> class_names(const image::Shard& /*file*/, const std::string& /*column*/,
-                                       const IoContext& /*io*/) override {
-    throw NeedsPython();
-  }
   image::ArrowData read(const image::Shard& /*file*/, uint64_t /*group*/,
-                        const std::string& /*column*/, const image::BufferPool& /*pool*/,
-                        const IoContext& /*io*/) override {
+                        const std::vector<std::string>& /*columns*/,
+                        const image::BufferPool& /*pool*/, const IoContext& /*io*/) override {
     throw NeedsPython();
   }
 };
@@ -59,7 +55,7 @@ Inventory::Inventory(std::string source_url, StorageOptions storage_options,
                      std::optional<uint64_t> limit, const IoContext& io)
     : source(std::move(source_url)), options(std::move(storage_options)) {
   const image::SourceOptions opening{
-      .storage_options = options, .limit = limit, .parquet = std::make_shared<NoParquetReader>()};
+      .stores = StoreSet(options), .limit = limit, .parquet = std::make_shared<NoParquetReader>()};
   try {
     dataset_ = image::open_dataset(source, opening, io);
   } catch (const NeedsPython&) {
@@ -72,6 +68,10 @@ Inventory::Inventory(std::string source_url, StorageOptions storage_options,
     dataset_ = image::parse_manifest(read_file(manifest, SIZE_MAX), opening);
   }
   labels = dataset_->labels();
+  if (labels.floats || labels.width > 0) {
+    fail(ErrorKind::kUsage, "{}: has floats or lists for labels; measure a source of classes",
+         printable(source));
+  }
   fingerprint = dataset_->fingerprint();
   const Location first = dataset_->object(0);
   store = first.store;
@@ -101,7 +101,7 @@ Inventory::Inventory(std::string source_url, StorageOptions storage_options,
     if (!found) fail(ErrorKind::kNotFound, "{}: does not exist", object.url());
     objects[i] = *found;
   });
-  const Location given = open_location(source, options);
+  const Location given = opening.stores.open(source);
   from_table = !image::is_shard_url(source) &&
                (given.store != store || !first.key.starts_with(given.folder()));
 }

@@ -38,7 +38,7 @@ class IngestWorker : public NativeWorker {
   explicit IngestWorker(const WorkerSetup& setup)
       : setup_(setup),
         options_(loader_options(setup)),
-        source_options_{.storage_options = setup.storage_options,
+        source_options_{.stores = StoreSet(setup.storage_options),
                         .limit = setup.params.find<int64_t>("limit")} {
     if (!setup.params.find<bool>("manifest").value_or(false)) return;
     saved_manifest_ = image::open_dataset(setup.url, source_options_, {setup.stop})->manifest();

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "image/cell.h"
 
 namespace headrace::image {
 
@@ -49,25 +49,29 @@ struct ArrowArrayStream {
 /// An Arrow table or column, held without a copy.
 class ArrowData {
  public:
-  /// A null cell is unset.
-  using Visitor = std::function<void(std::optional<std::string_view>)>;
-
   /// Reads `stream` to its end; the caller still releases it.
   explicit ArrowData(ArrowArrayStream& stream);
   /// Takes both over.
   ArrowData(ArrowSchema& schema, ArrowArray& array);
 
   std::vector<std::string> column_names() const;
-  /// Calls `visit` with each cell of a table's column, as text that lasts for the call. Takes
-  /// strings, integers and dictionaries of them, and throws kInvalidData for other types.
-  void for_each_text(size_t column, const Visitor& visit) const;
+  uint64_t rows() const { return ends_.empty() ? 0 : ends_.back(); }
+  /// A cell of a table. Lists and structs are JSON, but the Hub's struct of "bytes" and "path" is
+  /// its bytes or else its path. Throws kInvalidData for types such as dates.
+  Cell cell(size_t column, uint64_t row) const;
+  /// One of `images` of a table's column.
+  std::string_view image(size_t column, uint64_t row) const;
   /// The encoded images of a binary column, of a table of just that, or of the Hub's struct of
   /// "bytes" and "path". They live as long as this; a null cell is empty.
   std::vector<std::string_view> images() const;
 
  private:
+  /// A column's chunk, and the row's place in it.
+  std::pair<const ArrowArray*, int64_t> locate(size_t column, uint64_t row) const;
+
   std::shared_ptr<ArrowSchema> schema_;
   std::vector<std::shared_ptr<ArrowArray>> chunks_;
+  std::vector<uint64_t> ends_;  ///< The row after each chunk.
 };
 
 }  // namespace headrace::image

@@ -25,6 +25,9 @@ std::string plain(std::string_view name) {
 
 std::vector<size_t> matches(const ColumnNames& names, const std::string& given,
                             std::span<const std::string_view> usual) {
+  if (!given.empty() && std::ranges::count(names, given) == 1) {
+    return {static_cast<size_t>(std::ranges::find(names, given) - names.begin())};
+  }
   const std::string wanted = plain(given);
   const std::string_view only[] = {wanted};
   std::vector<size_t> found;
@@ -50,28 +53,58 @@ size_t find(const ColumnNames& names, const std::string& given,
        printable(join(names, ", ").substr(0, 300)), remedy);
 }
 
+/// In a table of URLs, those are the images.
+const std::string& given_url_column(const SourceOptions& options) {
+  return options.url_column.empty() ? options.image_column : options.url_column;
+}
+
 }  // namespace
 
 bool has_url_column(const ColumnNames& names, const SourceOptions& options) {
-  return !matches(names, options.url_column, kUrlNames).empty();
+  return !matches(names, given_url_column(options), kUrlNames).empty();
+}
+
+bool has_image_column(const ColumnNames& names, const SourceOptions& options) {
+  return !matches(names, options.image_column, kImageNames).empty();
 }
 
 size_t url_column(const ColumnNames& names, const SourceOptions& options) {
-  return find(names, options.url_column, kUrlNames, "name the right one with url_column");
+  return find(names, given_url_column(options), kUrlNames, "name the right one with url_column");
 }
 
 size_t image_column(const ColumnNames& names, const SourceOptions& options) {
   return find(names, options.image_column, kImageNames,
-              "name the right one with image_column, or pass a table of URLs as an Arrow table");
+              "name the column of images with image_column, or that of URLs with url_column");
 }
 
 std::optional<size_t> label_column(const ColumnNames& names, const SourceOptions& options) {
-  const auto named = std::ranges::count_if(names, [](auto& name) { return !name.empty(); });
-  if (options.label_column == "none" || (options.label_column.empty() && named == 1)) {
-    return std::nullopt;
+  if (options.label_column == "none") return std::nullopt;
+  if (options.label_column.empty()) {
+    ColumnNames usual = names;
+    std::erase_if(usual,
+                  [](auto& name) { return std::ranges::count(kLabelNames, plain(name)) == 0; });
+    const auto named = std::ranges::count_if(names, [](auto& name) { return !name.empty(); });
+    if (named == 1 || (usual.empty() && !options.fields.empty())) return std::nullopt;
+    if (usual.size() > 1 && matches(usual, "", std::span(kLabelNames).first(2)).empty()) {
+      fail(ErrorKind::kInvalidData, "the labels could be any of {}; choose with label_column",
+           printable(join(usual, ", ").substr(0, 300)));
+    }
   }
   return find(names, options.label_column, kLabelNames,
               "name the right one with label_column, or set that to 'none'");
+}
+
+std::vector<std::optional<size_t>> field_columns(const ColumnNames& names,
+                                                 const SourceOptions& options) {
+  std::vector<std::optional<size_t>> columns;
+  for (const std::string& field : options.fields) {
+    if (is_key_field(field) && std::ranges::count(names, field) == 0) {
+      columns.emplace_back();
+    } else {
+      columns.emplace_back(find(names, field, {}, "name only those in fields"));
+    }
+  }
+  return columns;
 }
 
 }  // namespace headrace::image

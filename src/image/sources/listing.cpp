@@ -10,6 +10,8 @@
 #include <utility>
 
 #include "base/parallel.h"
+#include "base/random.h"
+#include "store/unfinished.h"
 
 namespace headrace::image {
 namespace {
@@ -57,9 +59,10 @@ std::vector<std::string> guess_boundaries(const std::vector<ObjectInfo>& page, s
 
 class Listing {
  public:
-  Listing(const Location& folder, const IoContext& io)
+  Listing(const Location& folder, std::string_view start, const IoContext& io)
       : store_(*folder.store),
-        prefix_(folder.folder()),
+        folder_length_(folder.folder().size()),
+        prefix_(folder.folder().append(start)),
         io_(io),
         threads_(store_.capabilities().remote ? kRemoteThreads : available_cores()) {}
 
@@ -115,10 +118,12 @@ class Listing {
   bool add(const ListPage& page, const KeyRange& range, ListedRun& run) const {
     for (const ObjectInfo& object : page.objects) {
       if (!range.last.empty() && object.key > range.last) return false;
-      const std::string_view name = std::string_view(object.key).substr(prefix_.size());
+      const std::string_view name = std::string_view(object.key).substr(folder_length_);
+      refuse_unfinished(store_, object.key);
       if (is_hidden(name)) continue;
       run.names.push_back(name);
       run.sizes.push_back(object.size);
+      run.versions.push_back(hash_text(object.version));
     }
     return !page.next_page_token.empty();
   }
@@ -166,6 +171,7 @@ class Listing {
   }
 
   Store& store_;
+  const size_t folder_length_;
   const std::string prefix_;
   const IoContext& io_;
   const size_t threads_;
@@ -180,8 +186,9 @@ class Listing {
 
 }  // namespace
 
-std::vector<ListedRun> list_files(const Location& folder, const IoContext& io) {
-  return Listing(folder, io).run();
+std::vector<ListedRun> list_files(const Location& folder, std::string_view start,
+                                  const IoContext& io) {
+  return Listing(folder, start, io).run();
 }
 
 }  // namespace headrace::image

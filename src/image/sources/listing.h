@@ -11,10 +11,13 @@ namespace headrace::image {
 struct ListedRun {
   NameList names;
   std::vector<uint64_t> sizes;
+  std::vector<uint64_t> versions;  ///< `hash_text` of each.
 };
 
-/// Every file below `folder` that is not hidden, in key order. Ranges of keys are listed in
+/// Every file below `folder` that is not hidden and whose name there begins with `start`, in key
+/// order. Ranges of keys are listed in
 /// parallel, so that a million keys take seconds even in one flat folder.
-std::vector<ListedRun> list_files(const Location& folder, const IoContext& io);
+std::vector<ListedRun> list_files(const Location& folder, std::string_view start,
+                                  const IoContext& io);
 
 }  // namespace headrace::image

@@ -15,37 +15,61 @@ uint64_t hash_objects(const NameList& names, const std::vector<uint64_t>& sizes,
 
 }  // namespace
 
-ObjectDataset::ObjectDataset(std::string root, NameList names, std::vector<uint64_t> sizes,
-                             Labels labels, StorageOptions storage_options)
-    : Dataset(std::move(labels), hash_objects(names, sizes, labels.values.size())),
-      root_url_(std::move(root)),
-      root_(open_location(root_url_, storage_options)),
-      names_(std::move(names)),
-      sizes_(std::move(sizes)),
-      storage_options_(std::move(storage_options)) {
+ObjectDataset::ObjectDataset(ObjectIndex index, StoreSet stores)
+    : Dataset(std::move(index.labels), std::move(index.field_names),
+              hash_objects(index.names, index.sizes, index.labels.size())),
+      stores_(std::move(stores)),
+      root_url_(std::move(index.root)),
+      root_(stores_.open(root_url_)),
+      names_(std::move(index.names)),
+      sizes_(std::move(index.sizes)),
+      versions_(std::move(index.versions)),
+      fields_(std::move(index.fields)) {
   if (!root_.store->capabilities().remote) root_url_ = root_.key;
   if (!sizes_.empty()) sizes_.resize(size());
 }
 
 std::shared_ptr<const Dataset> ObjectDataset::parse(ManifestReader& manifest,
                                                     const SourceOptions& options) {
-  Labels labels = manifest.take_labels();
-  std::string root(manifest.text());
-  auto sizes = manifest.array<uint64_t>();
-  ManifestReader::check(sizes.empty() || sizes.size() == labels.values.size());
-  NameList names;
-  while (names.size() < labels.values.size()) names.push_back(manifest.text());
-  labels.values.resize(std::min(names.size(), options.limit.value_or(names.size())));
-  return std::make_shared<ObjectDataset>(std::move(root), std::move(names), std::move(sizes),
-                                         std::move(labels), options.storage_options);
+  ObjectIndex index{.labels = manifest.take_labels(options), .field_names = manifest.field_names()};
+  index.root = manifest.text();
+  index.sizes = manifest.array<uint64_t>();
+  ManifestReader::check(index.sizes.empty() || index.sizes.size() == manifest.size());
+  index.names = manifest.names();
+  index.fields.resize(index.field_names.size());
+  for (std::optional<CellColumn>& column : index.fields) {
+    if (manifest.number() != 0) column.emplace(manifest.names());
+  }
+  return std::make_shared<ObjectDataset>(std::move(index), options.stores);
 }
 
 std::string ObjectDataset::manifest() const {
-  ManifestWriter manifest(kKind, labels());
+  ManifestWriter manifest(kKind, *this);
   manifest.text(root_url_);
   manifest.array(sizes_);
-  for (uint64_t i = 0; i < size(); ++i) manifest.text(names_[i]);
+  manifest.names(names_, size());
+  for (const std::optional<CellColumn>& column : fields_) {
+    manifest.number(column ? 1 : 0);
+    if (column) manifest.names(column->encoded(), size());
+  }
   return std::move(manifest).finish();
+}
+
+std::shared_ptr<const Dataset> ObjectDataset::take(std::span<const uint64_t> indices,
+                                                   Labels labels) const {
+  ObjectIndex subset{.root = root_url_,
+                     .names = names_.take(indices),
+                     .labels = std::move(labels),
+                     .field_names = field_names()};
+  for (const uint64_t index : indices) {
+    if (!sizes_.empty()) subset.sizes.push_back(sizes_[index]);
+    if (!versions_.empty()) subset.versions.push_back(versions_[index]);
+  }
+  for (const std::optional<CellColumn>& column : fields_) {
+    subset.fields.emplace_back();
+    if (column) subset.fields.back().emplace(column->encoded().take(indices));
+  }
+  return std::make_shared<ObjectDataset>(std::move(subset), stores_);
 }
 
 std::string ObjectDataset::name(uint64_t index) const { return object(index).url(); }
@@ -53,10 +77,17 @@ std::string ObjectDataset::name(uint64_t index) const { return object(index).url
 Location ObjectDataset::object(uint64_t number) const {
   const std::string name = names_[number];
   if (!sizes_.empty()) return root_.child(name);
-  if (name.starts_with('/') || name.find("://") != std::string::npos) {
-    return open_location(name, storage_options_);
-  }
+  if (is_absolute(name)) return stores_.open(name);
   return root_.child(name.starts_with("./") ? name.substr(2) : name);
+}
+
+Fields ObjectDataset::fields(uint64_t index) const {
+  Fields row;
+  row.reserve(fields_.size());
+  for (const std::optional<CellColumn>& column : fields_) {
+    row.push_back(column ? (*column)[index] : std::string(without_query(names_[index])));
+  }
+  return row;
 }
 
 }  // namespace headrace::image

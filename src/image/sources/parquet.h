@@ -11,6 +11,10 @@ struct ParquetFooter {
   std::vector<std::string> columns;
   std::vector<uint64_t> group_rows;
   std::vector<uint64_t> group_bytes;  ///< Once decompressed.
+  /// Those that hold text, or the Hub's struct with paths and no bytes.
+  std::vector<std::string> path_columns;
+  /// By column, the names that the file's metadata gives to its integers.
+  std::map<std::string, std::vector<std::string>> class_names;
 };
 
 /// Parses Parquet, so that Headrace need not link against Arrow. It reads only through
@@ -20,15 +24,13 @@ class ParquetReader {
   virtual ~ParquetReader() = default;
 
   virtual ParquetFooter footer(const Shard& file, const IoContext& io) = 0;
-  /// The names that the file's metadata gives to the integers of a column, if any.
-  virtual std::vector<std::string> class_names(const Shard& file, const std::string& column,
-                                               const IoContext& io) = 0;
-  /// One column of one row group, as a table.
-  virtual ArrowData read(const Shard& file, uint64_t group, const std::string& column,
+  /// Those of `columns` that the file has, of one row group.
+  virtual ArrowData read(const Shard& file, uint64_t group, const std::vector<std::string>& columns,
                          const BufferPool& pool, const IoContext& io) = 0;
 };
 
-/// Reads the footers and the labels. A block is a row group.
+/// Reads the footers and the labels. A block is a row group. Files that hold paths in place of
+/// images are a table of URLs.
 std::shared_ptr<const Dataset> open_parquet(std::vector<Shard> files, const SourceOptions& options,
                                             const IoContext& io);
 std::shared_ptr<const Dataset> parse_parquet_manifest(ManifestReader& manifest,

@@ -35,6 +35,9 @@ struct ShardIndex {
   std::vector<Shard> shards;
   std::vector<Block> blocks;  ///< In the order of their samples; none is empty.
   Labels labels;
+  std::vector<std::string> field_names;
+  /// Each sample's number within its shard. Empty if the shards are whole and in order.
+  std::vector<uint64_t> positions;
 
   static ShardIndex parse(ManifestReader& manifest, const SourceOptions& options);
 };
@@ -47,23 +50,31 @@ class ShardDataset : public Dataset {
   Location object(uint64_t number) const override { return shards_[number].location; }
 
   const std::vector<Block>& blocks() const { return blocks_; }
-  virtual std::optional<Block> block_of_sample(uint64_t) const { return std::nullopt; }
-  virtual BlockData unpack(const Block&, Bytes) const { return {}; }
   const Shard& shard(uint64_t number) const { return shards_[number]; }
   /// `from` is the block's shard, or a copy of it whose store is wrapped. Thread-safe.
   virtual BlockData read(const Block& block, const Shard& from, const BufferPool& pool,
                          const IoContext& io) const = 0;
+  /// The smallest block that holds just this sample, its `place` a byte offset; unset for Parquet.
+  virtual std::optional<Block> block_of_sample(uint64_t /*index*/) const { return std::nullopt; }
+  /// What `read` gives for such a block, from its bytes. The images point into `bytes`, and there
+  /// is no owner.
+  virtual BlockData unpack(const Block& block, Bytes bytes) const;
 
  protected:
   /// Drops the samples that `index.labels` has been cut short of.
   explicit ShardDataset(ShardIndex index);
 
-  const Shard& shard_of(const Block& block) const { return shards_[block.shard]; }
+  const Block& block_of(uint64_t index) const;
+  /// The sample's number within its shard.
+  uint64_t position(uint64_t index) const;
+  /// The index of a subset, but for its blocks.
+  ShardIndex start_subset(std::span<const uint64_t> indices, Labels labels) const;
   ManifestWriter start_manifest(std::string_view kind) const;
 
  private:
   std::vector<Shard> shards_;
   std::vector<Block> blocks_;
+  std::vector<uint64_t> positions_;
 };
 
 }  // namespace headrace::image

@@ -1,228 +1,300 @@
 #include "image/sources/tar.h"
 
-#include <archive.h>
-#include <archive_entry.h>
-
 #include <algorithm>
-#include <array>
+#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/text.h"
-#include "base/units.h"
-#include "image/sources/labels.h"
-#include "image/sources/names.h"
+#include "image/sources/cells.h"
+#include "image/sources/columns.h"
+#include "image/sources/tar_scan.h"
 
 namespace headrace::image {
 namespace {
 
 constexpr uint64_t kBlockBytes = 4 * kMiB;
+/// In a subset, a longer run of samples that are left out ends a block.
+constexpr uint64_t kMaxGapBytes = 256 * kKiB;
+/// A block with the fields around its images.
+constexpr uint64_t kMaxSpanBytes = 4 * kMaxImageBytes;
 constexpr size_t kScanThreads = 16;
-/// On disk a scan hops from header to header. From a bucket, reading all is faster than a round
-/// trip for each.
-constexpr uint64_t kLocalScanBytes = 8 * kKiB;
-constexpr uint64_t kRemoteScanBytes = 16 * kMiB;
-constexpr size_t kMaxLabelBytes = 1024;
+constexpr size_t kScanRequests = 256;
 
-struct Extent {
-  uint64_t offset = 0;
-  uint64_t length = 0;
+/// Where a field comes from. Manifests hold these numbers.
+enum class FieldSource : uint8_t { kKey = 0, kMember = 1, kJsonKey = 2 };
 
-  uint64_t end() const { return offset + length; }
+struct TarField {
+  FieldSource source = FieldSource::kKey;
+  std::vector<Extent> extents;  ///< One for each sample, unless it is the key.
 };
 
-struct Member {
-  std::string path;
-  Extent extent;
-};
-
-/// The regular files of one shard, through libarchive.
-class TarReader {
- public:
-  TarReader(const Shard& shard, const IoContext& io)
-      : shard_(shard),
-        io_(io),
-        chunk_(shard.location.store->capabilities().remote ? kRemoteScanBytes : kLocalScanBytes) {
-    archive_read_support_format_tar(archive_.get());
-    check(archive_read_open2(archive_.get(), this, nullptr, read, skip, nullptr));
-  }
-
-  std::optional<Member> next() {
-    archive_entry* entry = nullptr;
-    while (check(archive_read_next_header(archive_.get(), &entry)) != ARCHIVE_EOF) {
-      const char* path = archive_entry_pathname(entry);
-      if (path == nullptr || is_hidden(path) || archive_entry_filetype(entry) == AE_IFDIR) continue;
-      const bool plain = archive_entry_filetype(entry) == AE_IFREG &&
-                         archive_entry_hardlink(entry) == nullptr &&
-                         archive_entry_sparse_count(entry) == 0;
-      if (plain) {
-        return Member{path,
-                      {static_cast<uint64_t>(archive_filter_bytes(archive_.get(), 0)),
-                       static_cast<uint64_t>(archive_entry_size(entry))}};
-      }
-      if (has_image_extension(path) || extension_of(path) == "cls") {
-        fail(ErrorKind::kInvalidData,
-             "{}: {} is a link or a sparse file; pack it with tar --dereference --hard-dereference",
-             shard_.location.url(), printable(path));
-      }
-    }
-    return std::nullopt;
-  }
-
-  /// The content of the last member.
-  std::string label() {
-    std::array<char, kMaxLabelBytes> text{};
-    const int64_t length = check(archive_read_data(archive_.get(), text.data(), text.size()));
-    return std::string(trim({text.data(), static_cast<size_t>(length)}));
-  }
-
- private:
-  static la_ssize_t read(archive* /*archive*/, void* user, const void** data) {
-    auto& self = *static_cast<TarReader*>(user);
-    const size_t length = std::min(self.chunk_.size(), self.shard_.size - self.position_);
-    try {
-      self.shard_.read(self.position_, self.chunk_.bytes().first(length), self.io_);
-    } catch (...) {
-      self.error_ = std::current_exception();
-      return ARCHIVE_FATAL;
-    }
-    self.position_ += length;
-    *data = self.chunk_.data();
-    return static_cast<la_ssize_t>(length);
-  }
-
-  static la_int64_t skip(archive* /*archive*/, void* user, la_int64_t wanted) {
-    auto& self = *static_cast<TarReader*>(user);
-    const uint64_t length = std::min<uint64_t>(wanted, self.shard_.size - self.position_);
-    self.position_ += length;
-    return static_cast<la_int64_t>(length);
-  }
-
-  int64_t check(int64_t status) {
-    if (error_) std::rethrow_exception(error_);
-    if (status >= 0 || status == ARCHIVE_WARN) return status;
-    const char* cause = archive_error_string(archive_.get());
-    fail(ErrorKind::kInvalidData, "{}: not a whole, uncompressed tar file ({})",
-         shard_.location.url(), printable(cause != nullptr ? cause : "it is cut off"));
-  }
-
-  const Shard& shard_;
-  const IoContext& io_;
-  Buffer chunk_;
-  uint64_t position_ = 0;
-  std::exception_ptr error_;
-  std::unique_ptr<archive, decltype(&archive_read_free)> archive_{archive_read_new(),
-                                                                  archive_read_free};
-};
-
-struct Scan {
+struct TarSamples {
   std::vector<Extent> images;
-  LabelCollector labels;
+  std::vector<TarField> fields;
+  NameList keys;  ///< Empty unless a field is the key.
+
+  bool needs_keys() const {
+    return std::ranges::count(fields, FieldSource::kKey, &TarField::source) > 0;
+  }
 };
 
-/// Neighbouring members are one sample if their paths agree up to the first dot of the file name.
-Scan scan_shard(const Shard& shard, const IoContext& io) {
-  Scan scan;
-  std::string key;
-  std::optional<Extent> image;
-  std::optional<std::string> label;
-  const auto refuse = [&](std::string_view problem) {
-    fail(ErrorKind::kInvalidData, "{}: the sample {} {}", shard.location.url(), printable(key),
-         problem);
-  };
-  const auto end_sample = [&] {
-    if (label && !image) refuse("has no image next to its label; pack it with tar --sort=name");
-    if (!image) return;
-    scan.images.push_back(*std::exchange(image, std::nullopt));
-    scan.labels.add(std::exchange(label, std::nullopt).value_or(""));
-  };
-  TarReader reader(shard, io);
-  while (const std::optional<Member> member = reader.next()) {
-    const std::string& path = member->path;
-    if (std::string stem = path.substr(0, path.find('.', path.rfind('/') + 1)); stem != key) {
-      end_sample();
-      key = std::move(stem);
-    }
-    if (extension_of(path) == "cls") label = reader.label();
-    if (!has_image_extension(path)) continue;
-    if (image) refuse("has several images; a key ends at the first dot, so rename them");
-    if (member->extent.length > kMaxImageBytes) {
-      refuse("is past the limit of " + format_bytes(kMaxImageBytes));
-    }
-    image = member->extent;
+/// Puts the next sample into the last block if it follows closely in the same shard.
+void add_to_blocks(std::vector<Block>& blocks, uint64_t shard, const Extent& image,
+                   uint64_t max_gap) {
+  const Block last = blocks.empty() ? Block() : blocks.back();
+  const uint64_t end = last.place + last.bytes;
+  if (blocks.empty() || last.shard != shard || image.offset < end || image.offset - end > max_gap ||
+      image.end() - last.place > kBlockBytes) {
+    blocks.push_back(
+        {.shard = shard, .place = image.offset, .first_sample = last.first_sample + last.samples});
   }
-  end_sample();
-  return scan;
+  blocks.back().bytes = image.end() - blocks.back().place;
+  ++blocks.back().samples;
+}
+
+/// Text, integers and JSON go by the extensions that WebDataset gives them.
+Cell member_cell(std::string_view name, std::string_view content) {
+  const std::string extension = extension_of(fmt::format(".{}", name));
+  const auto is_one_of = [&](std::initializer_list<std::string_view> extensions) {
+    return std::ranges::count(extensions, extension) > 0;
+  };
+  if (is_one_of({"txt", "text", "transcript", "caption"})) return std::string(content);
+  if (is_one_of({"cls", "cls2", "class", "index", "inx", "id"})) {
+    const Cell number = parse_cell_number(trim(content));
+    return is_missing(number) ? Cell(std::string(trim(content))) : number;
+  }
+  if (is_one_of({"json", "jsn"})) return Json{std::string(content)};
+  return Blob{std::string(content)};
 }
 
 class TarDataset final : public ShardDataset {
  public:
-  TarDataset(ShardIndex index, std::vector<Extent> images)
-      : ShardDataset(std::move(index)), images_(std::move(images)) {
-    images_.resize(size());
+  TarDataset(ShardIndex index, TarSamples samples)
+      : ShardDataset(std::move(index)), samples_(std::move(samples)) {
+    samples_.images.resize(size());
+    for (TarField& field : samples_.fields) {
+      if (field.source != FieldSource::kKey) field.extents.resize(size());
+    }
   }
 
   BlockData read(const Block& block, const Shard& from, const BufferPool& pool,
                  const IoContext& io) const override {
-    const std::shared_ptr<Buffer> buffer = pool.take_at_least(block.bytes);
-    from.read(block.place, buffer->bytes().first(block.bytes), io);
-    BlockData data{.owner = buffer};
-    for (const Extent& image : std::span(images_).subspan(block.first_sample, block.samples)) {
-      const uint64_t offset = image.offset - block.place;
-      ManifestReader::check(offset <= block.bytes && image.length <= block.bytes - offset);
-      data.images.emplace_back(buffer->data() + offset, image.length);
+    const Block whole = with_fields(block);
+    const std::shared_ptr<Buffer> buffer = pool.take_at_least(whole.bytes);
+    const MutableBytes bytes = buffer->bytes().first(whole.bytes);
+    from.read(whole.place, bytes, io);
+    BlockData data = unpack(whole, bytes);
+    data.owner = buffer;
+    return data;
+  }
+
+  std::optional<Block> block_of_sample(uint64_t index) const override {
+    const Extent& image = samples_.images[index];
+    return with_fields({block_of(index).shard, image.offset, image.length, index, 1});
+  }
+
+  BlockData unpack(const Block& block, Bytes bytes) const override {
+    const auto content = [&](const Extent& extent) {
+      const uint64_t offset = extent.offset - block.place;
+      ManifestReader::check(offset <= bytes.size() && extent.length <= bytes.size() - offset);
+      return bytes.subspan(offset, extent.length);
+    };
+    BlockData data;
+    for (uint64_t i = block.first_sample; i < block.first_sample + block.samples; ++i) {
+      data.images.push_back(content(samples_.images[i]));
+      if (!samples_.fields.empty()) data.fields.push_back(fields_of(i, content));
     }
     return data;
   }
 
   std::string manifest() const override {
     ManifestWriter manifest = start_manifest(kTarKind);
-    manifest.array(images_);
+    manifest.array(samples_.images);
+    for (const TarField& field : samples_.fields) {
+      manifest.number(static_cast<uint64_t>(field.source));
+      manifest.array(field.extents);
+    }
+    if (samples_.needs_keys()) manifest.names(samples_.keys, size());
     return std::move(manifest).finish();
   }
 
  private:
-  std::vector<Extent> images_;
+  /// Blocks are cut by their images alone, so that asking for a field never changes the order.
+  Block with_fields(Block block) const {
+    uint64_t end = block.place + block.bytes;
+    for (const TarField& field : samples_.fields) {
+      if (field.source == FieldSource::kKey) continue;
+      for (const Extent& extent :
+           std::span(field.extents).subspan(block.first_sample, block.samples)) {
+        if (extent.offset == 0) continue;
+        block.place = std::min(block.place, extent.offset);
+        end = std::max(end, extent.end());
+      }
+    }
+    block.bytes = end - block.place;
+    if (block.bytes > kMaxSpanBytes) {
+      fail(ErrorKind::kInvalidData, "{}: with its fields, it is past the limit of {} MiB",
+           name(block.first_sample), kMaxSpanBytes / kMiB);
+    }
+    return block;
+  }
+
+  Fields fields_of(uint64_t index, const std::function<Bytes(const Extent&)>& content) const {
+    nlohmann::json json;
+    uint64_t parsed = 0;
+    const auto parse = [&](const Extent& extent) {
+      if (std::exchange(parsed, extent.offset) == extent.offset) return;
+      json = extent.length > kMaxTarTextBytes ? nlohmann::json(nlohmann::json::value_t::discarded)
+                                              : parse_json(text_of(content(extent)));
+      if (!json.is_discarded()) return;
+      fail(ErrorKind::kInvalidData, "{}: its JSON is not valid, or is past the limit of {} MiB",
+           name(index), kMaxTarTextBytes / kMiB);
+    };
+    Fields row(samples_.fields.size());
+    for (size_t i = 0; i < row.size(); ++i) {
+      const TarField& field = samples_.fields[i];
+      if (field.source == FieldSource::kKey) {
+        row[i] = samples_.keys[index];
+        continue;
+      }
+      const Extent& extent = field.extents[index];
+      if (extent.offset == 0) continue;
+      if (field.source == FieldSource::kMember) {
+        row[i] = member_cell(field_names()[i], text_of(content(extent)));
+        if (std::holds_alternative<Json>(row[i])) parse(extent);
+      } else {
+        parse(extent);
+        if (const auto* value = find_json_key(json, field_names()[i])) row[i] = from_json(*value);
+      }
+    }
+    return row;
+  }
+
+  std::shared_ptr<const Dataset> take(std::span<const uint64_t> indices,
+                                      Labels labels) const override {
+    ShardIndex subset = start_subset(indices, std::move(labels));
+    TarSamples taken;
+    for (const uint64_t index : indices) {
+      taken.images.push_back(samples_.images[index]);
+      add_to_blocks(subset.blocks, block_of(index).shard, taken.images.back(), kMaxGapBytes);
+    }
+    for (const TarField& field : samples_.fields) {
+      TarField& copy = taken.fields.emplace_back(TarField{field.source});
+      if (field.source == FieldSource::kKey) continue;
+      for (const uint64_t index : indices) copy.extents.push_back(field.extents[index]);
+    }
+    if (samples_.needs_keys()) taken.keys = samples_.keys.take(indices);
+    return std::make_shared<TarDataset>(std::move(subset), std::move(taken));
+  }
+
+  TarSamples samples_;
+};
+
+/// The scans of all shards, to be joined into one dataset.
+struct TarScans {
+  const std::vector<Shard>& shards;
+  std::vector<TarScan> scans;
+
+  std::string sample_name(size_t shard, uint64_t sample) const {
+    return fmt::format("{}, sample {}", shards[shard].location.url(),
+                       printable(scans[shard].keys[sample]));
+  }
+
+  std::string sample_name(uint64_t index) const {
+    size_t shard = 0;
+    while (index >= scans[shard].keys.size()) index -= scans[shard++].keys.size();
+    return sample_name(shard, index);
+  }
+
+  [[noreturn]] void refuse_unknown(std::string_view argument, std::string_view name) const {
+    const auto first =
+        std::ranges::find_if(scans, [](auto& scan) { return !scan.offered.empty(); });
+    fail(ErrorKind::kInvalidData,
+         "{}: no sample has a member or a key of its JSON named '{}'; for {}, choose from {}",
+         shards.front().location.url(), excerpt(name), argument,
+         printable(join(first->offered, ", ").substr(0, 300)));
+  }
+
+  TarField join_field(size_t number, const std::string& name) {
+    const auto any = [&](bool FieldScan::* flag) {
+      return std::ranges::any_of(scans, [&](auto& scan) { return scan.fields[number].*flag; });
+    };
+    const bool is_member = any(&FieldScan::is_member);
+    if (!is_member && !any(&FieldScan::is_json_key)) {
+      if (!is_key_field(name)) refuse_unknown("fields", name);
+      return {FieldSource::kKey};
+    }
+    TarField joined{is_member ? FieldSource::kMember : FieldSource::kJsonKey};
+    for (size_t shard = 0; shard < scans.size(); ++shard) {
+      const FieldScan field = std::move(scans[shard].fields[number]);
+      if (is_member && field.first_without_member) {
+        fail(ErrorKind::kInvalidData, "{}: has no .{}, which fields names; add it, if only empty",
+             sample_name(shard, *field.first_without_member), excerpt(name));
+      }
+      joined.extents.insert(joined.extents.end(), field.extents.begin(), field.extents.end());
+    }
+    return joined;
+  }
 };
 
 }  // namespace
 
 std::shared_ptr<const Dataset> open_tar(std::vector<Shard> shards, const SourceOptions& options,
                                         const IoContext& io) {
-  std::vector<Scan> scans(shards.size());
+  if (!options.url_column.empty()) {
+    fail(ErrorKind::kUsage, "tar shards hold images, not URLs; use image_column, not url_column");
+  }
+  TarScans all{shards, std::vector<TarScan>(shards.size())};
+  const size_t requests = kScanRequests / std::min(shards.size(), kScanThreads);
   parallel_for(shards.size(), kScanThreads,
-               [&](size_t i) { scans[i] = scan_shard(shards[i], io); });
+               [&](size_t i) { all.scans[i] = scan_tar(shards[i], options, requests, io); });
 
-  std::vector<Block> blocks;
-  std::vector<Extent> images;
+  ShardIndex index{.field_names = options.fields};
+  TarSamples samples;
   LabelCollector labels;
-  for (size_t shard = 0; shard < scans.size(); ++shard) {
-    const Scan scan = std::move(scans[shard]);
-    labels.append(scan.labels);
-    for (const Extent& image : scan.images) {
-      if (blocks.empty() || blocks.back().shard != shard ||
-          image.end() - blocks.back().place > kBlockBytes) {
-        blocks.push_back({.shard = shard, .place = image.offset, .first_sample = images.size()});
-      }
-      blocks.back().bytes = image.end() - blocks.back().place;
-      ++blocks.back().samples;
-      images.push_back(image);
+  for (size_t shard = 0; shard < shards.size(); ++shard) {
+    labels.append(std::exchange(all.scans[shard].labels, {}));
+    for (const Extent& image : std::exchange(all.scans[shard].images, {})) {
+      add_to_blocks(index.blocks, shard, image, UINT64_MAX);
+      samples.images.push_back(image);
     }
   }
-  if (images.empty()) {
+  if (samples.images.empty()) {
     fail(ErrorKind::kInvalidData, "{}: holds no images", shards.front().location.url());
   }
-  return std::make_shared<TarDataset>(
-      ShardIndex{std::move(shards), std::move(blocks), std::move(labels).by_value(options)},
-      std::move(images));
+  if (labels.all_missing() && !options.label_column.empty() && options.label_column != "none") {
+    all.refuse_unknown("label_column", options.label_column);
+  }
+  index.labels = std::move(labels).finish(options, [&](uint64_t i) { return all.sample_name(i); });
+  for (size_t i = 0; i < options.fields.size(); ++i) {
+    samples.fields.push_back(all.join_field(i, options.fields[i]));
+  }
+  for (TarScan& scan : all.scans) {
+    const NameList keys = std::move(scan.keys);
+    for (size_t i = 0; i < keys.size() && samples.needs_keys(); ++i)
+      samples.keys.push_back(keys[i]);
+  }
+  index.shards = std::move(shards);
+  return std::make_shared<TarDataset>(std::move(index), std::move(samples));
 }
 
 std::shared_ptr<const Dataset> parse_tar_manifest(ManifestReader& manifest,
                                                   const SourceOptions& options) {
   ShardIndex index = ShardIndex::parse(manifest, options);
   for (const Block& block : index.blocks) ManifestReader::check(block.bytes <= kMaxImageBytes);
-  return std::make_shared<TarDataset>(std::move(index), manifest.array<Extent>());
+  TarSamples samples{manifest.array<Extent>(), std::vector<TarField>(index.field_names.size())};
+  ManifestReader::check(samples.images.size() == manifest.size());
+  for (TarField& field : samples.fields) {
+    const uint64_t source = manifest.number();
+    ManifestReader::check(source <= static_cast<uint64_t>(FieldSource::kJsonKey));
+    field = {static_cast<FieldSource>(source), manifest.array<Extent>()};
+    ManifestReader::check(field.extents.size() ==
+                          (field.source == FieldSource::kKey ? 0 : manifest.size()));
+  }
+  if (samples.needs_keys()) samples.keys = manifest.names();
+  return std::make_shared<TarDataset>(std::move(index), std::move(samples));
 }
 
 }  // namespace headrace::image

@@ -25,7 +25,9 @@ def list_images(setup: Setup) -> Any:
     options: dict[str, Any] = {"storage_options": setup.storage_options}
     if saved.exists():
         return hr.list_images(str(saved), **options)
-    images = hr.list_images(setup.url, limit=setup.params.get("limit"), **options)
+    images = hr.list_images(
+        setup.url, limit=setup.params.get("limit"), share_listing=False, **options
+    )
     if setup.params.get("manifest"):
         images.save(str(saved))
     return images
