@@ -1,9 +1,12 @@
 """`headrace.ray`. The slow tests run it on a private Ray."""
 
+import json
+
 import numpy as np
 import pyarrow as pa
 import pytest
 import ray
+from images import TINY, numbered, numbers_in, write_tar
 from ray.data.block import BlockAccessor
 
 import headrace as hr
@@ -98,6 +101,37 @@ def test_the_read_tasks_together_give_the_loaders_epoch(folder, monkeypatch):
     tasks = ImageDatasource(hr.list_images(folder), settings, with_index=True).get_read_tasks(3)
     blocks = (columns_of(block) for task in tasks for block in task())
     np.testing.assert_equal(by_index(blocks), from_loader(hr.ImageLoader(folder, **settings)))
+
+
+def test_fields_and_rows_of_labels_are_columns(tmp_path, monkeypatch):
+    members = []
+    for i in range(5):
+        meta = json.dumps({"label": [i, 0.5], "odd": [i, "x"]}).encode()
+        members += [(f"{i}.json", meta), (f"{i}.png", numbered(i)), (f"{i}.txt", b"no. %d" % i)]
+    shard = write_tar(tmp_path / "a.tar", members)
+    monkeypatch.setattr(ray, "put", lambda value: value)
+    monkeypatch.setattr(ray, "get", lambda value: value)
+    source = ImageDatasource(
+        hr.list_images(shard, fields=["txt", "odd"]), {"transform": TINY}, True
+    )
+    rows = {}
+    for block in (block for task in source.get_read_tasks(2) for block in task()):
+        _, images, labels = columns_of(block)
+        columns = labels.tolist(), block["txt"].to_pylist(), block["odd"].to_pylist()
+        rows |= dict(zip(numbers_in(images), zip(*columns, strict=True), strict=True))
+    assert rows == {i: ([i, 0.5], f"no. {i}", [i, "x"]) for i in range(5)}
+    with pytest.raises(hr.UsageError, match=r"json\.label"):
+        hrr.read_images(shard, fields=["label"])
+
+
+@pytest.mark.slow
+def test_captions_reach_a_ray_dataset(private_ray, tmp_path):
+    for split in ("train", "test"):
+        members = [("0.png", numbered(0)), ("0.txt", split.encode()), ("0.json", b'{"a": [1]}')]
+        write_tar(tmp_path / f"{split}.tar", members)
+    dataset = hrr.read_images(tmp_path, TINY, pattern="train*", fields=["txt", "json", "__key__"])
+    (row,) = dataset.take_all()
+    assert (row["txt"], row["json"], row["__key__"]) == ("train", {"a": [1]}, "0")
 
 
 def test_the_stage_loads_urls_and_encoded_bytes(folder):

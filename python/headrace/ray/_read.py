@@ -9,6 +9,7 @@ import pyarrow as pa
 import ray
 from ray.data.block import BlockMetadata
 from ray.data.datasource import Datasource, ReadTask
+from ray.data.extensions import ArrowPythonObjectArray
 
 import headrace as hr
 from headrace.ray._tasks import seed_or_random, task_threads, tensor_column
@@ -29,6 +30,25 @@ def shared_listing(reference: Any) -> Any:
     return ray.get(reference)
 
 
+def field_column(values: list[Any]) -> pa.Array:
+    """Like Ray's own readers, this keeps as Python objects what has no one Arrow type."""
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError, UnicodeError):
+        return ArrowPythonObjectArray.from_objects(values)
+
+
+def check_field_names(images: hr.ImageDataset, with_index: bool) -> None:
+    """A field may be called "label" where there are no labels to lose."""
+    for name in images.fields:
+        hides_labels = name == "label" and (images.labels != -1).any()
+        if name == "image" or hides_labels or (name == "index" and with_index):
+            raise hr.UsageError(
+                f"the field '{name}' would take the place of the column '{name}'; leave it out of "
+                f"fields or, for a key of a tar sample's JSON, call it 'json.{name}'"
+            )
+
+
 def read_share(
     listing: Any, settings: dict[str, Any], epoch: int, with_index: bool
 ) -> Iterator[pa.Table]:
@@ -37,7 +57,9 @@ def read_share(
     )
     loader.set_epoch(epoch)
     for batch in loader:
-        columns = {"image": tensor_column(batch.images), "label": batch.labels}
+        labels = batch.labels if batch.labels.ndim == 1 else tensor_column(batch.labels)
+        columns = {"image": tensor_column(batch.images), "label": labels}
+        columns |= {name: field_column(values) for name, values in batch.fields.items()}
         block = pa.table(columns | ({"index": batch.indices} if with_index else {}))
         yield block if batch.valid.all() else block.filter(batch.valid)
 
@@ -95,17 +117,22 @@ def read_images(
     storage_options: dict[str, str] | None = None,
     on_error: str = "raise",
     include_index: bool = False,
-    **read_options: Any,
+    **options: Any,
 ) -> ray.data.Dataset:
-    """A Dataset of `image` and `label`, from any source of `headrace.ImageLoader`.
+    """A Dataset of `image`, `label` and any `fields`, from any source of `headrace.list_images`.
 
     The source is listed here, once. Each execution of the dataset is the next epoch, with a new
     global shuffle and new crops. `include_index` adds `index`, each sample's place in the listing.
-    `read_options`, such as `num_cpus` and `concurrency`, go to `ray.data.read_datasource`.
+    Of the other `options`, those such as `fields`, `pattern` and `classes` go to `list_images`, and
+    the rest, such as `num_cpus` and `concurrency`, to `ray.data.read_datasource`.
     """
+    keywords = hr.list_images.__kwdefaults__ or {}
+    listing = {name: value for name, value in options.items() if name in keywords}
+    read_options = {name: value for name, value in options.items() if name not in keywords}
     images = source
-    if not isinstance(source, hr.ImageDataset) or limit is not None:
-        images = hr.list_images(source, storage_options=storage_options, limit=limit)
+    if not isinstance(source, hr.ImageDataset) or limit is not None or listing:
+        images = hr.list_images(source, storage_options=storage_options, limit=limit, **listing)
+    check_field_names(images, include_index)
     settings: dict[str, Any] = {
         "transform": transform or hr.TrainTransform(),
         "shuffle": shuffle,
