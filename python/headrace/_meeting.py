@@ -155,14 +155,15 @@ class Meeting:
         )
         self._loads = itertools.count()
 
-    def company(self) -> Company:
-        """For the next of the loads that all ranks make."""
+    def company(self, across_hosts: bool = True) -> Company:
+        """For the next of the loads that all ranks make. Only hosts need the framework's group."""
         if len(self._hosts) == 1:
             return Company()
         host = self._hosts[self._rank]
         place, size = self._hosts[: self._rank].count(host), self._hosts.count(host)
         name = f"{self._secret}-{host}-{next(self._loads)}"
-        return Company(HostGroup(name, place, size, self._timeout), self._cluster)
+        cluster = self._cluster if across_hosts else None
+        return Company(HostGroup(name, place, size, self._timeout), cluster)
 
     def loading(self) -> contextlib.AbstractContextManager[object]:
         """Surrounds the loads. Hosts that exchange no bytes learn here whether another failed."""
