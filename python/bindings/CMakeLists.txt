@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 # NOMINSIZE: the linker takes shared templates from here first, so their flags reach every layer.
 nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(_core PRIVATE headrace_bench)
+target_link_libraries(_core PRIVATE headrace_tensor headrace_image)
 
 if(SKBUILD)
   install(TARGETS _core DESTINATION headrace)

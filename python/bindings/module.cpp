@@ -24,6 +24,6 @@ NB_MODULE(_core, module) {
   bind_load(module);
   bind_identity(module);
   bind_values(module);
-  bind_checkpoint_bench(module);
+  bind_generated(module);
   bind_save(module);
 }

@@ -1,5 +1,5 @@
 #include "base/text.h"
-#include "bench/workload.h"
+#include "bench/workloads/workload.h"
 #include "cli/bench_flags.h"
 #include "cli/commands.h"
 

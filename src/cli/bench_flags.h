@@ -3,8 +3,8 @@
 #include <functional>
 #include <string>
 
-#include "bench/params.h"
-#include "bench/session.h"
+#include "bench/cases/params.h"
+#include "bench/session/session.h"
 #include "cli/command.h"
 
 // The flags that several benchmark commands have.

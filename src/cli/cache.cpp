@@ -2,8 +2,8 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "bench/fixtures.h"
 #include "bench/report/document.h"
+#include "bench/staging/fixtures.h"
 #include "cli/commands.h"
 
 namespace headrace::cli {

@@ -1,13 +1,37 @@
 #include <fmt/core.h>
 
-#include "bench/load_options.h"
+#include "bench/cases/case.h"
 #include "bench/report/plan_report.h"
-#include "bench/weights/source.h"
-#include "bench/workload.h"
+#include "bench/support/batch_job.h"
+#include "bench/workloads/tensors/load_settings.h"
+#include "bench/workloads/tensors/source.h"
 #include "cli/bench_flags.h"
 #include "cli/commands.h"
 
 namespace headrace::cli {
+namespace {
+
+struct PlanSettings {
+  std::string sharding;
+  std::optional<int64_t> layers;
+  int ranks = 1;
+  std::optional<int> ranks_per_host;
+  bench::LoadSettings load;
+
+  void bind(bench::Keys& keys) {
+    keys.add(sharding, "sharding", "replicated, fsdp, tp-inner, tp or a spec file")
+        .by_default("fsdp");
+    keys.add(layers, "layers", "Shrink a generated model to this many layers");
+    keys.add(ranks, "ranks", "Processes that load at once")
+        .by_default(std::to_string(bench::job_size()))
+        .between(1, bench::kMaxRanks);
+    keys.add(ranks_per_host, "ranks_per_host", "Treat each N ranks as one host (default: all)")
+        .between(1, bench::kMaxRanks);
+    load.bind(keys);
+  }
+};
+
+}  // namespace
 
 void add_plan(Command& program) {
   struct Arguments {
@@ -22,10 +46,7 @@ void add_plan(Command& program) {
       program.subcommand("plan", "Show what each host would read, without reading it",
                          "headrace plan model:llama3-405b --sharding tp-inner --ranks 256");
   command.required("SOURCE", "A checkpoint of any format, or model:NAME", arguments->source);
-  for (const bench::Key& key : bench::keys_of(bench::find_workload("weights"))) {
-    const bool shapes_plan = key.per_arm || key.name.starts_with("ranks") ||
-                             key.name == "sharding" || key.name == "layers";
-    if (!shapes_plan) continue;
+  for (const bench::Key& key : bench::keys_in<PlanSettings>()) {
     const auto set = [&params = arguments->params, key](const std::string& text) {
       params.values[key.name] = key.parse(text);
     };
@@ -37,19 +58,18 @@ void add_plan(Command& program) {
   command.flag("--json", "Print JSON", arguments->json);
 
   command.action([arguments](const std::stop_token& stop) {
-    const bench::Params& params = arguments->params;
-    const bench::WeightsSource weights(arguments->source, params.find<int64_t>("layers"),
+    const auto settings = bench::settings_from<PlanSettings>(arguments->params);
+    const bench::WeightsSource weights(arguments->source, settings.layers,
                                        arguments->source_options, {stop}, arguments->variant);
-    const auto ranks = static_cast<int>(params.integer("ranks"));
-    const auto per_host = static_cast<int>(params.find<int64_t>("ranks_per_host").value_or(ranks));
-    const std::string& sharding = params.text("sharding");
+    const int ranks = settings.ranks;
     const PlanSummary plan =
-        summarize_plan(weights.index(), resolve_sharding(sharding, weights.index(), ranks),
-                       {ranks, per_host, params.flag("share")}, bench::load_options_from(params));
+        summarize_plan(weights.index(), resolve_sharding(settings.sharding, weights.index(), ranks),
+                       {ranks, settings.ranks_per_host.value_or(ranks), settings.load.share},
+                       settings.load.options());
     if (arguments->json) {
       fmt::print("{}\n", bench::plan_json(plan));
     } else {
-      bench::print_section(bench::plan_section(plan, sharding));
+      bench::print_section(bench::plan_section(plan, settings.sharding));
     }
     return kSuccess;
   });

@@ -1,7 +1,7 @@
-#include "bench/weights/prepare.h"
+#include "bench/workloads/weights/prepare.h"
 
 #include "base/error.h"
-#include "bench/ingest/prepare.h"
+#include "bench/workloads/ingest/prepare.h"
 #include "cli/bench_flags.h"
 #include "cli/commands.h"
 

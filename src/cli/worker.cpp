@@ -1,7 +1,7 @@
-#include "bench/worker.h"
+#include "bench/session/worker.h"
 
-#include "bench/builtin_store.h"
-#include "bench/cluster/agent.h"
+#include "bench/running/cluster/agent.h"
+#include "bench/staging/builtin_store.h"
 #include "cli/commands.h"
 
 namespace headrace::cli {

@@ -1,10 +1,10 @@
-#include "bench/cluster/cluster.h"
+#include "bench/running/cluster/cluster.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "bench/cluster/job.h"
-#include "bench/cluster/launchers.h"
+#include "bench/running/cluster/launchers.h"
+#include "bench/support/batch_job.h"
 
 namespace headrace::bench {
 namespace {

@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "bench/ingest/evidence.h"
-#include "bench/ingest/prepare.h"
-#include "bench/ingest/synthetic.h"
+#include "bench/workloads/ingest/evidence.h"
+#include "bench/workloads/ingest/prepare.h"
+#include "bench/workloads/ingest/synthetic.h"
 #include "image/decoder.h"
 #include "store/operations.h"
 #include "support/temp_dir.h"

@@ -1,4 +1,4 @@
-#include "bench/models.h"
+#include "bench/staging/models.h"
 
 #include <gtest/gtest.h>
 
@@ -6,6 +6,7 @@
 #include <set>
 
 #include "support/errors.h"
+#include "tensor/generated.h"
 
 namespace headrace::bench {
 namespace {

@@ -1,4 +1,4 @@
-#include "bench/runner.h"
+#include "bench/running/runner.h"
 
 #include <gtest/gtest.h>
 

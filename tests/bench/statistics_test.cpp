@@ -1,4 +1,4 @@
-#include "bench/report/statistics.h"
+#include "bench/results/statistics.h"
 
 #include <gtest/gtest.h>
 

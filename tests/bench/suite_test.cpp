@@ -1,7 +1,8 @@
-#include "bench/suite.h"
+#include "bench/session/suite.h"
 
 #include <gmock/gmock.h>
 
+#include "bench/workloads/tensors/load_settings.h"
 #include "support/errors.h"
 
 namespace headrace::bench {
@@ -33,10 +34,10 @@ TEST(Suite, ListsSweepAndTopKeysAreDefaults) {
   EXPECT_THAT(names_of(cases),
               testing::ElementsAre("llama3-8b/ranks=4/fsdp", "llama3-8b/ranks=4/tp-inner",
                                    "llama3-8b/ranks=8/fsdp", "llama3-8b/ranks=8/tp-inner"));
-  EXPECT_EQ(cases[3].params.integer("repeats"), 10);
+  EXPECT_EQ(cases[3].common.repeats, 10);
   EXPECT_EQ(cases[3].ranks_per_host(), 8);
-  EXPECT_EQ(cases[3].params.integer("read_size"), 8 << 20);
-  EXPECT_EQ(cases[3].arms[1].overrides.integer("read_size"), 1 << 20);
+  EXPECT_EQ(settings_from<LoadSettings>(cases[3].params).read_size, 8 << 20);
+  EXPECT_EQ(settings_from<LoadSettings>(cases[3].params_of(cases[3].arms[1])).read_size, 1 << 20);
 }
 
 TEST(Suite, GlobsPickCases) {

@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "base/units.h"
-#include "bench/suite.h"
+#include "bench/session/suite.h"
 #include "serve/faults.h"
 #include "targets.h"
 

@@ -6,8 +6,8 @@
 #include <cmath>
 
 #include "base/units.h"
-#include "bench/report/figures.h"
-#include "bench/workload.h"
+#include "bench/results/figures.h"
+#include "bench/workloads/workload.h"
 
 namespace headrace::bench {
 namespace {
@@ -39,7 +39,7 @@ Table arms_table(const CaseResult& result) {
     if (arm.runs.empty()) continue;
     const Figure spread = spread_of(arm);
     const Figure amplification = read_amplification(result, arm);
-    const bool local = result.params.find<std::string>("store") == "local";
+    const bool local = settings_from<CommonSettings>(result.params).store == "local";
     const Figure dollars = local ? Figure() : median_of(arm, run_dollars);
     table.rows.push_back({
         arm.loader,
@@ -121,7 +121,7 @@ Table hosts_table(const CaseResult& result) {
 std::optional<std::string> limit_finding(const CaseResult& result) {
   std::pair<Figure, std::string> best;
   for (const ArmResult& arm : result.arms) {
-    if (arm.loader != "ceiling") best = std::max(best, {share_of_ceiling(result, arm), arm.loader});
+    if (!arm.is_ceiling()) best = std::max(best, {share_of_ceiling(result, arm), arm.loader});
   }
   if (!best.first) return std::nullopt;
   return fmt::format(

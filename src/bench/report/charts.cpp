@@ -9,8 +9,8 @@
 
 #include "base/text.h"
 #include "base/units.h"
-#include "bench/report/figures.h"
 #include "bench/report/timeline.h"
+#include "bench/results/figures.h"
 
 namespace headrace::bench {
 namespace {
@@ -101,7 +101,7 @@ std::string time_chart(const CaseResult& result) {
     const ArmResult& arm = result.arms[i];
     const std::optional<double> seconds = median_of(arm, run_seconds);
     if (!seconds) continue;
-    if (arm.loader == "ceiling") ceiling = seconds;
+    if (arm.is_ceiling()) ceiling = seconds;
     canvas.bar(arm.loader, *seconds, colour_of(i));
     for (const Run& run : arm.runs) {
       canvas.add(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.5"/>)", canvas.x(run.seconds),

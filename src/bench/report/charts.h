@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "bench/result.h"
+#include "bench/results/result.h"
 
 // Inline SVG for the HTML report. Each chart is empty where the case lacks its figures.
 namespace headrace::bench {

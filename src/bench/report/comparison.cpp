@@ -137,7 +137,7 @@ std::string headline(const std::vector<Judgement>& timings, size_t broken) {
 }
 
 /// The ceiling measures the store and the machine, so it never counts against a loader.
-bool is_ceiling(const Judgement& each) { return each.pair.after->loader == "ceiling"; }
+bool is_ceiling(const Judgement& each) { return each.pair.after->is_ceiling(); }
 
 std::optional<std::string> regression_in(const Judgement& each, double tolerance) {
   const bool unproven = each.verdict == Verdict::kTooFewRuns && each.measure == &time_measure();

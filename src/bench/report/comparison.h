@@ -4,7 +4,7 @@
 #include <string>
 
 #include "bench/report/document.h"
-#include "bench/result.h"
+#include "bench/results/result.h"
 
 namespace headrace::bench {
 

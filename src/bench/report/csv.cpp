@@ -5,7 +5,7 @@
 #include <set>
 
 #include "base/text.h"
-#include "bench/report/figures.h"
+#include "bench/results/figures.h"
 
 namespace headrace::bench {
 namespace {
@@ -24,8 +24,8 @@ std::string text_cell(std::string_view text) {
 }
 
 std::string setting_cell(const CaseResult& result, const ArmResult& arm, const std::string& key) {
-  const Params& params = arm.overrides.has(key) ? arm.overrides : result.params;
-  return params.has(key) ? text_cell(format_value(params.values.at(key))) : "";
+  const Params& params = arm.overrides.values.contains(key) ? arm.overrides : result.params;
+  return params.values.contains(key) ? text_cell(format_value(params.values.at(key))) : "";
 }
 
 std::vector<Column> figure_columns(const std::set<std::string>& metrics) {

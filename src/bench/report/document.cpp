@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "bench/results/figures.h"
 
 namespace headrace::bench {
 namespace {

@@ -22,9 +22,6 @@ struct Section {
   std::vector<std::string> findings;
 };
 
-/// A figure that is not known.
-inline constexpr const char* kUnknown = "-";
-
 std::string render_text(const Section& section, bool bold_title = false);
 std::string render_markdown(const Section& section);
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "bench/result.h"
+#include "bench/results/result.h"
 
 namespace headrace::bench {
 

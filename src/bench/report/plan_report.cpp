@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/units.h"
-#include "bench/json.h"
+#include "bench/support/json.h"
 
 namespace headrace::bench {
 

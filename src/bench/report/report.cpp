@@ -1,6 +1,6 @@
 #include "bench/report/report.h"
 
-#include "bench/params.h"
+#include "bench/cases/params.h"
 #include "bench/report/card.h"
 #include "bench/report/csv.h"
 #include "bench/report/html.h"

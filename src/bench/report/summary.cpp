@@ -10,9 +10,7 @@
 namespace headrace::bench {
 namespace {
 
-bool is_measured_loader(const ArmResult& arm) {
-  return !arm.runs.empty() && arm.loader != "ceiling";
-}
+bool is_measured_loader(const ArmResult& arm) { return !arm.runs.empty() && !arm.is_ceiling(); }
 
 std::string outcome_of(const CaseResult& result) {
   const ArmResult* fastest = nullptr;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "bench/report/document.h"
-#include "bench/result.h"
+#include "bench/results/result.h"
 
 namespace headrace::bench {
 

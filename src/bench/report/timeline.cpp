@@ -3,42 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <limits>
 
 #include "base/units.h"
-#include "bench/json.h"
-#include "bench/report/statistics.h"
+#include "bench/results/statistics.h"
+#include "bench/support/json.h"
 
 namespace headrace::bench {
-
-std::optional<Timeline> make_timeline(std::vector<std::vector<RequestRecord>> ranks,
-                                      bool from_server) {
-  Timeline timeline{.from_server = from_server, .ranks = std::move(ranks)};
-  std::vector<double> starts;
-  double origin = std::numeric_limits<double>::infinity();
-  for (auto& requests : timeline.ranks) {
-    std::ranges::sort(requests, {}, &RequestRecord::start);
-    if (!requests.empty()) origin = std::min(origin, requests.front().start);
-  }
-  for (auto& requests : timeline.ranks) {
-    if (!from_server && !requests.empty()) origin = requests.front().start;
-    for (RequestRecord& each : requests) {
-      each = {each.start - origin, each.first_byte - origin, each.end - origin, each.bytes,
-              each.status};
-      starts.push_back(each.start);
-    }
-  }
-  if (starts.empty()) return std::nullopt;
-  if (starts.size() >= RequestLog::kCapacity) {
-    timeline.complete = false;
-    std::ranges::sort(starts);
-    const double last = starts[RequestLog::kCapacity - 1];
-    for (auto& requests : timeline.ranks) {
-      std::erase_if(requests, [&](const RequestRecord& each) { return each.start > last; });
-    }
-  }
-  return timeline;
-}
 
 double duration_of(const Timeline& timeline) {
   double last = 0;

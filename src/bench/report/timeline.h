@@ -5,14 +5,10 @@
 #include <vector>
 
 #include "bench/report/document.h"
-#include "bench/result.h"
+#include "bench/results/result.h"
 
 // What is derived from the requests of a run.
 namespace headrace::bench {
-
-/// From the logs of each rank, which share a clock if they are `from_server`. Unset if empty.
-std::optional<Timeline> make_timeline(std::vector<std::vector<RequestRecord>> ranks,
-                                      bool from_server);
 
 /// When the last request ended.
 double duration_of(const Timeline& timeline);

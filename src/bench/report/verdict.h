@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "bench/report/figures.h"
+#include "bench/results/figures.h"
 
 namespace headrace::bench {
 

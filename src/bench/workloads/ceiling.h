@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "bench/running/native_worker.h"
+
+// The `ceiling` arm: a bare parallel fetch that parses nothing. No loader can beat it by much, so
+// it tells the user whether the store or the loader is the limit.
+namespace headrace::bench {
+
+struct CeilingTask {
+  std::vector<ReadRequest> reads;  ///< Each has a length.
+  /// How much memory the rank fills. If the reads are larger, they go round it; if they are
+  /// smaller, the rest is filled without the store.
+  uint64_t memory_bytes = 0;
+  /// Whether that memory is allocated and touched before the timed run.
+  bool preallocated = false;
+};
+
+/// Reads of bytes [begin, begin + length) of `objects` laid end to end, going round at their end.
+std::vector<ReadRequest> reads_across(std::span<const ObjectInfo> objects, uint64_t begin,
+                                      uint64_t length);
+
+/// The set-up fields of a rank. The keys of the reads are those of the store at `url`.
+Json ceiling_setup(const std::string& url, const CeilingTask& task);
+
+/// Throws unless the rank that gave this reply to `verify` received all that it asked for.
+void check_ceiling(const Json& evidence);
+
+std::unique_ptr<NativeWorker> make_ceiling_worker(const WorkerSetup& setup);
+
+}  // namespace headrace::bench

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+
+#include "bench/cases/case.h"
+#include "bench/running/native_worker.h"
+#include "tensor/load.h"
+
+// What the workloads that load tensors have in common.
+namespace headrace::bench {
+
+/// The keys that tune Headrace's tensor loader.
+struct LoadSettings {
+  bool share = true;
+  std::optional<double> over_read_limit;
+  std::optional<uint64_t> read_size;
+  std::optional<int> requests_in_flight;
+  std::optional<uint64_t> memory_budget;
+
+  void bind(Keys& keys);
+  LoadOptions options() const;
+  /// The group of the worker's host for the run that `prepare_message` announces; unset if the
+  /// worker is alone there or `share` is off.
+  std::optional<HostGroup> host_group(const WorkerSetup& setup, const Json& prepare_message) const;
+};
+
+/// A box as the worker protocol carries it: a [begin, end] pair for each dimension.
+Json slices_of(const Box& box);
+Box box_from_slices(const Json& slices);
+
+}  // namespace headrace::bench
