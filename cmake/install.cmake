@@ -4,12 +4,13 @@ include(GNUInstallDirs)
 
 # The C++ interface. Every other header is internal.
 set(public_headers
-    base/buffer.h base/bytes.h base/counters.h base/error.h base/version.h
+    base/buffer.h base/bytes.h base/counters.h base/error.h base/random.h base/version.h
     store/operations.h store/store.h
     tensor/box.h tensor/checkpoint.h tensor/dtype.h tensor/index.h tensor/load.h
     tensor/plan_summary.h tensor/save.h tensor/sharding.h tensor/source.h tensor/target.h
     tensor/value.h
-    image/dataset.h image/decoder.h image/loader.h image/transform.h)
+    image/dataset.h image/decoder.h image/loader.h image/pixels.h image/transform.h
+    image/steps/amount.h image/steps/step.h image/steps/steps.h)
 
 # Installed headers live under headrace/, so that they cannot clash with a user's own.
 set(include_root ${PROJECT_BINARY_DIR}/include)

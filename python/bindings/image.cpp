@@ -142,12 +142,16 @@ std::optional<BatchArrays> next_batch(SharedLoader& shared) {
                      fields};
 }
 
-Vector<uint8_t> decode(const std::vector<std::string_view>& images, const Transform& transform,
-                       uint64_t seed, uint64_t epoch,
+Vector<uint8_t> decode(std::vector<std::string_view> images, const Transform& transform,
+                       bool first_only, uint64_t seed, uint64_t epoch,
                        const std::optional<std::vector<uint64_t>>& indices, int threads) {
   std::vector<uint64_t> seeds(indices ? indices->size() : images.size());
   for (size_t i = 0; i < seeds.size(); ++i) {
     seeds[i] = augmentation_seed(seed, epoch, indices ? (*indices)[i] : i);
+  }
+  if (first_only && !images.empty()) {
+    images.resize(1);
+    seeds.resize(1);
   }
   std::shared_ptr<Buffer> output;
   run_interruptibly([&](const std::stop_token& stop) {
@@ -165,7 +169,8 @@ void bind_transform(nb::module_& module) {
           [](Transform* self, bool random, int height, int width, Triple mean, Triple std,
              std::string_view dtype, std::string_view layout, bool exif_orientation,
              bool scaled_decode, uint64_t max_pixels, Pair scale, Pair ratio, double flip,
-             int resize) {
+             int resize, std::vector<steps::Step> steps, std::vector<size_t> call_bytes,
+             std::vector<Transform> views) {
             new (self) Transform{random ? Crop::kRandomResized : Crop::kCenter,
                                  height,
                                  width,
@@ -179,14 +184,24 @@ void bind_transform(nb::module_& module) {
                                  parse_layout(layout),
                                  exif_orientation,
                                  scaled_decode,
-                                 max_pixels};
+                                 max_pixels,
+                                 std::move(steps),
+                                 std::move(call_bytes),
+                                 std::move(views)};
             self->validate();
           },
           "random"_a, "height"_a, "width"_a, "mean"_a, "std"_a, "dtype"_a, "layout"_a,
           "exif_orientation"_a, "scaled_decode"_a, "max_pixels"_a, "scale"_a = Transform().scale,
           "ratio"_a = Transform().ratio, "flip"_a = Transform().flip,
-          "resize"_a = Transform().resize)
+          "resize"_a = Transform().resize, "steps"_a = nb::tuple(), "call_bytes"_a = nb::tuple(),
+          "views"_a = nb::tuple())
       .def_prop_ro("image_bytes", &Transform::image_bytes)
+      .def_prop_ro("offsets",
+                   [](const Transform& self) {
+                     std::vector<size_t> offsets;
+                     for (const Part& part : self.parts()) offsets.push_back(part.offset);
+                     return offsets;
+                   })
       .def("crop", [](const Transform& self, int width, int height, uint64_t seed, uint64_t epoch,
                       uint64_t index) {
         const View view = choose_view(self, width, height, augmentation_seed(seed, epoch, index));
@@ -195,21 +210,25 @@ void bind_transform(nb::module_& module) {
 
   module.def(
       "decode_bytes",
-      [](const std::vector<nb::bytes>& files, const Transform& transform, uint64_t seed,
-         uint64_t epoch, const std::optional<std::vector<uint64_t>>& indices, int threads) {
+      [](const std::vector<nb::bytes>& files, const Transform& transform, bool first_only,
+         uint64_t seed, uint64_t epoch, const std::optional<std::vector<uint64_t>>& indices,
+         int threads) {
         std::vector<std::string_view> images;
         images.reserve(files.size());
         for (const nb::bytes& file : files) images.emplace_back(file.c_str(), file.size());
-        return decode(images, transform, seed, epoch, indices, threads);
+        return decode(images, transform, first_only, seed, epoch, indices, threads);
       },
-      "files"_a, "transform"_a, "seed"_a, "epoch"_a, "indices"_a.none(), "threads"_a);
+      "files"_a, "transform"_a, "first_only"_a, "seed"_a, "epoch"_a, "indices"_a.none(),
+      "threads"_a);
   module.def(
       "decode_arrow",
-      [](nb::handle column, const Transform& transform, uint64_t seed, uint64_t epoch,
-         const std::optional<std::vector<uint64_t>>& indices, int threads) {
-        return decode(import_arrow(column).images(), transform, seed, epoch, indices, threads);
+      [](nb::handle column, const Transform& transform, bool first_only, uint64_t seed,
+         uint64_t epoch, const std::optional<std::vector<uint64_t>>& indices, int threads) {
+        return decode(import_arrow(column).images(), transform, first_only, seed, epoch, indices,
+                      threads);
       },
-      "column"_a, "transform"_a, "seed"_a, "epoch"_a, "indices"_a.none(), "threads"_a);
+      "column"_a, "transform"_a, "first_only"_a, "seed"_a, "epoch"_a, "indices"_a.none(),
+      "threads"_a);
 }
 
 nb::dict describe(const LoaderStats& stats) {
@@ -351,6 +370,7 @@ void bind_loader(nb::module_& module) {
 void bind_image(nb::module_& module) {
   bind_image_arrow(module);
   bind_image_dataset(module);
+  bind_image_steps(module);
   bind_transform(module);
   bind_state(module);
   bind_loader(module);

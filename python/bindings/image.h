@@ -35,5 +35,6 @@ std::shared_ptr<image::ParquetReader> make_pyarrow_reader();
 
 void bind_image_arrow(nb::module_& module);
 void bind_image_dataset(nb::module_& module);
+void bind_image_steps(nb::module_& module);
 
 }  // namespace headrace::python

@@ -1,5 +1,7 @@
 headrace_layer(image headrace_store PkgConfig::libjpeg PkgConfig::spng PkgConfig::libwebp
                PkgConfig::libgif PkgConfig::stb PkgConfig::libdeflate PkgConfig::libhwy
                PkgConfig::libarchive)
-# Highway includes this file once more for each instruction set.
-set_property(SOURCE resize/vector.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+# Highway includes these files once more for each instruction set.
+set_property(SOURCE resize/vector.cpp steps/kernels.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
+# Fused multiply-adds would give other bits on the processors that have them.
+set_property(SOURCE steps/kernels.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=off)

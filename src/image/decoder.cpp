@@ -8,6 +8,7 @@
 #include "image/codecs/codec.h"
 #include "image/codecs/exif.h"
 #include "image/resize/resize.h"
+#include "image/steps/runner.h"
 
 namespace headrace::image {
 namespace {
@@ -21,10 +22,8 @@ AxisView mirrored(const AxisView& view, int extent, int outputs) {
           view.scaled_length - view.output_begin - outputs};
 }
 
-/// The most that the image can shrink without the resize having to enlarge it.
-int choose_reduction(const View& view, int max_reduction) {
-  const int64_t room =
-      std::min(view.x.length / view.x.scaled_length, view.y.length / view.y.scaled_length);
+/// `room` is how much the image can shrink without a resize having to enlarge it.
+int choose_reduction(int64_t room, int max_reduction) {
   int reduction = max_reduction;
   while (reduction > 1 && reduction > room) reduction /= 2;
   return reduction;
@@ -70,7 +69,16 @@ struct Decoder::Impl {
     }
   }
 
+  /// `area` is counted as stored, but along the axes of the upright image, as the result is.
+  PixelRows read(Codec& codec, const Rect& area, Orientation turn, int reduction) {
+    if (!turn.transpose) return codec.read(area, reduction, canvas);
+    const PixelRows stored =
+        codec.read({area.y, area.x, area.height, area.width}, reduction, canvas);
+    return transposed(stored, area.height, area.width, turned);
+  }
+
   Transform transform;
+  std::unique_ptr<steps::Runner> runner;
   std::unique_ptr<Codec> jpeg = make_jpeg_codec();
   std::unique_ptr<Codec> png = make_png_codec();
   std::unique_ptr<Codec> webp = make_webp_codec();
@@ -85,11 +93,12 @@ struct Decoder::Impl {
 
 Decoder::Decoder(const Transform& transform) : impl_(std::make_unique<Impl>(Impl{transform})) {
   transform.validate();
+  impl_->runner = std::make_unique<steps::Runner>(impl_->transform);
 }
 
 Decoder::~Decoder() = default;
 
-View Decoder::decode(Bytes encoded, uint64_t augmentation_seed, std::byte* output) {
+void Decoder::decode(Bytes encoded, uint64_t augmentation_seed, const BatchRow& row) {
   const Transform& transform = impl_->transform;
   Codec& codec = impl_->codec_for(text_of(encoded));
   const ImageInfo info = codec.open(encoded);
@@ -98,10 +107,17 @@ View Decoder::decode(Bytes encoded, uint64_t augmentation_seed, std::byte* outpu
       transform.exif_orientation ? find_orientation(codec.metadata()) : Orientation();
   const int width = static_cast<int>(turn.transpose ? info.height : info.width);
   const int height = static_cast<int>(turn.transpose ? info.width : info.height);
-  const View view = choose_view(transform, width, height, augmentation_seed);
+  steps::Runner& runner = *impl_->runner;
+  runner.draw({width, height}, augmentation_seed);
+  const int reduction =
+      transform.scaled_decode ? choose_reduction(runner.room_to_reduce(), info.max_reduction) : 1;
+  const std::optional<View> plain = runner.plain_view();
+  if (!plain) {
+    return runner.run(impl_->read(codec, runner.locate(turn, reduction), turn, reduction), row);
+  }
 
   // Mirroring costs nothing: it only reorders a filter.
-  const int reduction = transform.scaled_decode ? choose_reduction(view, info.max_reduction) : 1;
+  const View& view = *plain;
   Filter& x = impl_->x;
   Filter& y = impl_->y;
   x.assign(turn.mirror_x ? mirrored(view.x, width, transform.width) : view.x, transform.width,
@@ -109,12 +125,9 @@ View Decoder::decode(Bytes encoded, uint64_t augmentation_seed, std::byte* outpu
   y.assign(turn.mirror_y ? mirrored(view.y, height, transform.height) : view.y, transform.height,
            reduction, turn.mirror_y);
 
-  const Rect region = turn.transpose ? Rect{y.begin, x.begin, y.length, x.length}
-                                     : Rect{x.begin, y.begin, x.length, y.length};
-  PixelRows source = codec.read(region, reduction, impl_->canvas);
-  if (turn.transpose) source = transposed(source, region.width, region.height, impl_->turned);
-  resize({transform, source, x, y, output}, impl_->scratch);
-  return view;
+  const PixelRows source =
+      impl_->read(codec, {x.begin, y.begin, x.length, y.length}, turn, reduction);
+  resize({transform, source, x, y, row.of({0, transform.image_bytes()})}, impl_->scratch);
 }
 
 }  // namespace headrace::image

@@ -16,7 +16,10 @@ class Decoder {
 
   /// Fills the `Transform::image_bytes()` at `output`. Throws kInvalidData for a file that is
   /// empty, cut off, corrupt or past the pixel limit; the caller adds its name.
-  View decode(Bytes encoded, uint64_t augmentation_seed, std::byte* output);
+  void decode(Bytes encoded, uint64_t augmentation_seed, std::byte* output) {
+    decode(encoded, augmentation_seed, BatchRow{output});
+  }
+  void decode(Bytes encoded, uint64_t augmentation_seed, const BatchRow& row);
 
  private:
   struct Impl;

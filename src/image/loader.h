@@ -58,8 +58,8 @@ struct LoaderOptions {
 
 /// The caller owns all of it.
 struct Batch {
-  /// `size()` images, each of `Transform::image_bytes()`. The memory returns to the loader's pool
-  /// when its last owner lets go.
+  /// `size()` images, each of `Transform::image_bytes()`, or one array for each of
+  /// `Transform::parts()`. The memory returns to the loader's pool when its last owner lets go.
   std::shared_ptr<std::byte> images;
   std::vector<int64_t> labels;    ///< `Labels::stride()` words for each row.
   std::vector<int64_t> indices;   ///< Into the dataset, or into those of a mix laid end to end.

@@ -3,6 +3,7 @@
 #include "image/decoder.h"
 #include "image/sources/shards.h"
 #include "image/sources/url_table.h"
+#include "image/steps/steps.h"
 #include "targets.h"
 
 namespace headrace::fuzz {
@@ -59,6 +60,20 @@ void encoded_image(std::string_view input) {
     std::vector<std::byte> output(transform.image_bytes());
     image::Decoder(transform).decode(bytes_of(input), input.size(), output.data());
   }
+  namespace steps = image::steps;
+  const image::Transform view{
+      .height = 7,
+      .width = 9,
+      .steps = {
+          steps::random_apply({steps::rotate(30, {steps::Interpolation::kBicubic})}, 0.2),
+          steps::random_resized_crop({7, 9}, {0.1, 1}, {0.5, 2}, steps::Interpolation::kBicubic),
+          steps::vertical_flip()}};
+  const image::Transform views{.exif_orientation = true,
+                               .scaled_decode = true,
+                               .max_pixels = 1 << 18,
+                               .views = {view, view}};
+  std::vector<std::byte> output(views.image_bytes());
+  image::Decoder(views).decode(bytes_of(input), input.size(), output.data());
 }
 
 }  // namespace

@@ -63,10 +63,8 @@ class Uploader:
 class TensorMaker:
     """Turns a batch's flat arrays into tensors on one device; on the CPU, without a copy."""
 
-    def __init__(self, device: Any, dtype: str, shape: tuple[int, ...]) -> None:
+    def __init__(self, device: Any) -> None:
         device = parse_device(device)
-        self._dtype = getattr(torch, dtype)
-        self._shape = shape
         self._uploader = Uploader(device) if device.type == "cuda" else None
         self.allocate = self._uploader.allocate if self._uploader else None
         """Gives the memory that a batch is decoded into, in place of the loader's own pool."""
@@ -74,7 +72,5 @@ class TensorMaker:
     def __call__(self, arrays: list[Any]) -> list[torch.Tensor]:
         """The first is the images' bytes, as a tensor if `allocate` gave them."""
         if self._uploader:
-            images, *rest = self._uploader.upload([arrays[0], *map(self._uploader.pin, arrays[1:])])
-        else:
-            images, *rest = map(torch.from_numpy, arrays)
-        return [images.view(self._dtype).view(-1, *self._shape), *rest]
+            return self._uploader.upload([arrays[0], *map(self._uploader.pin, arrays[1:])])
+        return [torch.from_numpy(array) for array in arrays]

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from headrace import _core
 from headrace._errors import UsageError
 from headrace._images.dataset import ImageDataset, as_text, list_images
+from headrace._images.program import Program, log_python_ops
 from headrace._images.ranks import Ranks, choose_ranks, ranks_of_framework, threads_for_each_rank
 from headrace._images.sampler import Sampler
-from headrace._images.transforms import TrainTransform, Transform, checking_types, native_transform
+from headrace._images.transforms import TrainTransform, checking_types
 
 _STATE_VALUES = ("seed", "shuffle", "epoch", "position", "world_size", "shuffle_window")
 _STATE_HASHES = ("sampling", "sampler_order")
@@ -25,6 +26,7 @@ class Batch:
     """Arrays that the caller owns, each with a row for every sample. Unpacks as images, labels."""
 
     images: Any
+    """With `Views`, a list that has an array for each."""
     labels: Any
     indices: Any
     """The samples' places in the dataset."""
@@ -63,6 +65,12 @@ def _as_weights(weights: Any) -> NDArray[np.float64]:
     raise UsageError("weights must be a list of numbers: one for each sample, or dataset of a mix")
 
 
+def _tensor_maker(device: Any) -> Any:
+    from headrace._images.device import TensorMaker
+
+    return TensorMaker(device)
+
+
 class ImageLoader:
     """Fetches, decodes and batches one rank's share of a dataset; each iteration is an epoch.
 
@@ -71,7 +79,8 @@ class ImageLoader:
     Args:
         source: An `ImageDataset`, a list of them to mix, or anything that `list_images` takes.
         batch_size: Rows in a batch, on each rank.
-        transform: How an image becomes a row.
+        transform: How an image becomes a row: a transform of torchvision or timm, a function of a
+            Pillow image, `TrainTransform`, `EvalTransform`, `Compose` or `Views`.
         shuffle: Whether each epoch has a new order. A sampler decides that for itself.
         seed: Of order and augmentation; the same on all ranks.
         rank: By default that of torch.distributed or JAX, or else of torchrun, MPI, Slurm or
@@ -86,7 +95,8 @@ class ImageLoader:
         repeats: How many times in a row each sample comes, augmented anew.
         cache: A local folder that keeps encoded images for later epochs, ranks and jobs.
         cache_size: Its limit, in bytes or as "200GB"; by default 80% of the room on its disk.
-        device: "cpu" or "cuda" for torch tensors there, instead of NumPy arrays.
+        device: "cpu" or "cuda" for torch tensors there. By default batches are tensors on the CPU
+            if the transform is torch's, and otherwise NumPy arrays.
         max_errors: Replacements in one epoch, past which the rank fails.
         memory_budget: Bytes for encoded images and batches not yet taken.
         max_in_flight: The most requests at once.
@@ -98,7 +108,7 @@ class ImageLoader:
         self,
         source: Any,
         batch_size: int = 32,
-        transform: Transform = TrainTransform(),  # noqa: B008
+        transform: Any = TrainTransform(),  # noqa: B008
         shuffle: bool = True,
         seed: int = 0,
         rank: int | None = None,
@@ -139,12 +149,7 @@ class ImageLoader:
         self._threads = threads
 
         self.transform = transform
-        self._native_transform = native_transform(transform)
-        self._to_tensors = None
-        if device is not None:
-            from headrace._images.device import TensorMaker
-
-            self._to_tensors = TensorMaker(device, transform.dtype, transform.shape)
+        self._to_tensors = None if device is None else _tensor_maker(device)
         self.datasets: list[ImageDataset] = _datasets_of(source, listing)
         """Those of a mix, whose samples `Batch.indices` numbers through, or the only one."""
         self._weights = None if weights is None else _as_weights(weights)
@@ -162,9 +167,28 @@ class ImageLoader:
             "cache": b"" if cache is None else os.fsencode(os.path.expanduser(cache)),
             "cache_size": None if cache_size is None else str(cache_size),
         }
+        self._program = Program(transform, self._decode_first)
+        log_python_ops(self._program.python_ops)
+        if self._program.tensors and device is None:
+            self._to_tensors = _tensor_maker("cpu")
         self._native = self._make_native(self._ranks)
         self._iteration: object = None
         self._started_epoch = 0
+
+    def _decode_first(self, transform: _core.Transform) -> None:
+        only_one = {"batch_size": 1, "shuffle": False, "drop_last": False, "repeats": 1}
+        settings = self._settings | only_one | {"rank": 0, "world_size": 1, "threads": 1}
+        with checking_types("ImageLoader", settings):
+            native = _core.Loader(
+                [self.datasets[0]._native],
+                transform=transform,
+                weights=None,
+                sampler_ranks=1,
+                allocate=None,
+                **settings,
+            )
+        native.start_epoch(np.zeros(1, np.int64))
+        native.next()
 
     def _make_native(self, ranks: Ranks) -> _core.Loader:
         settings = self._settings | {
@@ -175,7 +199,7 @@ class ImageLoader:
         with checking_types("ImageLoader", settings):
             native = _core.Loader(
                 [dataset._native for dataset in self.datasets],
-                transform=self._native_transform,
+                transform=self._program.native,
                 weights=self._weights,
                 sampler_ranks=0 if self._sampler is None else self._sampler.ranks or 1,
                 allocate=self._to_tensors.allocate if self._to_tensors else None,
@@ -255,13 +279,12 @@ class ImageLoader:
         self, images: Any, words: Any, indices: Any, valid: Any, replaced: Any, columns: Any
     ) -> Batch:
         dataset = self.datasets[0]
-        images = images[: len(indices) * self._native_transform.image_bytes]
+        images = images[: len(indices) * self._program.native.image_bytes]
         labels = dataset._as_labels(words)
         rest = [labels.reshape(-1), indices, valid.view(np.bool_), replaced.view(np.bool_)]
         if self._to_tensors:
             images, *rest = self._to_tensors([images, *rest])
-        else:
-            images = self.transform._as_images(images)
+        images = self._program.split(images, len(indices))
         fields = dict(zip(dataset.fields, columns, strict=True))
         return Batch(images, rest[0].reshape(labels.shape), rest[1], rest[2], rest[3], fields)
 
@@ -307,8 +330,11 @@ class ImageLoader:
             self._sampler.new_epoch()  # This call is the later one.
 
     def stats(self) -> dict[str, Any]:
-        """Counts and each stage's waits since the loader was made, and the "bottleneck"."""
-        return self._native.stats()
+        """Counts and each stage's waits since the loader was made, and the "bottleneck".
+
+        "python_ops" names the parts of the transform that run in Python.
+        """
+        return self._native.stats() | {"python_ops": self._program.python_ops}
 
     def close(self) -> None:
         """Ends the threads and requests of an unfinished epoch; iterating again takes it up."""

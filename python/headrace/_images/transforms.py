@@ -2,16 +2,12 @@
 
 import dataclasses
 import operator
-import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from headrace import _core
-from headrace._errors import UsageError, needs_extra
+from headrace._errors import UsageError
 
 
 @contextmanager
@@ -34,9 +30,31 @@ class Crop(NamedTuple):
     flip: bool
 
 
+def native_of(
+    what: str, size: tuple[int, int], settings: dict[str, Any], random: bool = True
+) -> _core.Transform:
+    with checking_types(what, {"size": size} | settings):
+        return _core.Transform(random, *size, **settings)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Decoding:
+    """How a file becomes pixels."""
+
+    exif_orientation: bool = False
+    """Turns the image upright first."""
+    scaled_decode: bool = False
+    """Decodes large JPEGs at a fraction of their size: faster, but less like torchvision."""
+    max_pixels: int = 1 << 27
+    """A larger image is refused."""
+
+    def _decoding(self) -> "Decoding":
+        return Decoding(**{name: getattr(self, name) for name in vars(Decoding())})
+
+
 @dataclasses.dataclass(frozen=True)
-class Transform:
-    """The settings that both transforms have."""
+class Transform(Decoding):
+    """The settings that `TrainTransform` and `EvalTransform` share."""
 
     size: int | tuple[int, int] = 224
     """A square's side, or height and width."""
@@ -46,10 +64,6 @@ class Transform:
     dtype: str = "float32"
     """One of float32, bfloat16 and uint8, which is not normalised."""
     layout: str = "NCHW"
-    exif_orientation: bool = False
-    scaled_decode: bool = False
-    """Decodes large JPEGs at a fraction of their size: faster, but less like torchvision."""
-    max_pixels: int = 1 << 27
 
     def __post_init__(self) -> None:
         # np.float32 and torch.float32 name a type as well as "float32" does.
@@ -76,19 +90,9 @@ class Transform:
 
     def _native(self) -> _core.Transform:
         settings = dataclasses.asdict(self)
-        with checking_types(type(self).__name__, settings):
-            rest = {name: value for name, value in settings.items() if name != "size"}
-            return _core.Transform(isinstance(self, TrainTransform), *self._sides(), **rest)
-
-    def _numpy_type(self) -> np.dtype[Any]:
-        if self.dtype != "bfloat16":
-            return np.dtype(self.dtype)
-        with needs_extra("bfloat16"):
-            import ml_dtypes
-        return np.dtype(ml_dtypes.bfloat16)
-
-    def _as_images(self, memory: NDArray[np.uint8]) -> NDArray[Any]:
-        return memory.view(self._numpy_type()).reshape(-1, *self.shape)
+        del settings["size"]
+        random = isinstance(self, TrainTransform)
+        return native_of(type(self).__name__, self._sides(), settings, random)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -113,53 +117,51 @@ class EvalTransform(Transform):
     resize: int = 256
 
 
-def native_transform(transform: Transform) -> _core.Transform:
-    if not isinstance(transform, TrainTransform | EvalTransform):
-        raise UsageError(
-            f"transform is a {type(transform).__name__}; give headrace.TrainTransform or "
-            "headrace.EvalTransform, and apply other transforms to the batches"
-        )
-    return transform._native()
+@dataclasses.dataclass(frozen=True)
+class Compose(Decoding):
+    """Steps in turn: those of `headrace.steps`, torchvision's, timm's, or functions of the image.
+
+    Unless one of them makes a tensor, the result is normalised as `TrainTransform`'s is, with the
+    same settings and defaults.
+    """
+
+    steps: Sequence[Any]
+    _: dataclasses.KW_ONLY
+    mean: tuple[float, float, float] | None = None
+    std: tuple[float, float, float] | None = None
+    dtype: str | None = None
+    layout: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "steps", _listed("Compose", self.steps))
+
+    def _output(self) -> dict[str, Any]:
+        names = ("mean", "std", "dtype")
+        given = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        settings = TrainTransform(**given)
+        return {name: getattr(settings, name) for name in names}
+
+
+@dataclasses.dataclass(frozen=True)
+class Views:
+    """Several transforms of one decode, each with its own random choices.
+
+    A batch's `images` is then a list, with an array for each.
+    """
+
+    views: Sequence[Any]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "views", _listed("Views", self.views))
+        if not self.views:
+            raise UsageError("Views needs at least one transform")
+
+
+def _listed(what: str, items: Any) -> tuple[Any, ...]:
+    if not isinstance(items, list | tuple):
+        raise UsageError(f"{what} takes a list, not a {type(items).__name__}")
+    return tuple(items)
 
 
 def is_arrow(value: object) -> bool:
     return hasattr(value, "__arrow_c_stream__") or hasattr(value, "__arrow_c_array__")
-
-
-def decode(
-    encoded: Iterable[Any],
-    transform: Transform = EvalTransform(),
-    *,
-    seed: int | None = None,
-    epoch: int = 0,
-    indices: Iterable[int] | None = None,
-    threads: int | None = None,
-) -> NDArray[Any]:
-    """Decodes a list of bytes, or an Arrow binary array, into one batch.
-
-    Image `i` is augmented as a loader with this `seed` augments sample `indices[i]` in `epoch`.
-    Without a seed, every call draws new crops.
-    """
-    settings: dict[str, Any] = {
-        "seed": secrets.randbits(64) if seed is None else seed,
-        "epoch": epoch,
-        "threads": threads or 0,
-    }
-    native = native_transform(transform)
-    numbers = None if indices is None else [operator.index(index) for index in indices]
-    files = None if is_arrow(encoded) else [_as_bytes(file) for file in encoded]
-    with checking_types("decode", settings):
-        if files is None:
-            memory = _core.decode_arrow(encoded, native, indices=numbers, **settings)
-        else:
-            memory = _core.decode_bytes(files, native, indices=numbers, **settings)
-    return transform._as_images(memory)
-
-
-def _as_bytes(file: Any) -> bytes:
-    try:
-        return file if isinstance(file, bytes) else memoryview(file).tobytes()
-    except TypeError:
-        raise UsageError(
-            f"decode takes a list of encoded files as bytes, not of {type(file).__name__}"
-        ) from None

@@ -12,7 +12,8 @@ from ray.data.datasource import Datasource, ReadTask
 from ray.data.extensions import ArrowPythonObjectArray
 
 import headrace as hr
-from headrace.ray._tasks import seed_or_random, task_threads, tensor_column
+from headrace._images.program import as_numpy
+from headrace.ray._tasks import seed_or_random, task_threads, tensor_columns
 
 ROWS_IN_BATCH = 32
 # A task pays the store's latency once, so it should be long, but short enough that a node which
@@ -57,16 +58,18 @@ def read_share(
     )
     loader.set_epoch(epoch)
     for batch in loader:
-        labels = batch.labels if batch.labels.ndim == 1 else tensor_column(batch.labels)
-        columns = {"image": tensor_column(batch.images), "label": labels}
+        columns = tensor_columns("image", batch.images) | tensor_columns("label", batch.labels)
         columns |= {name: field_column(values) for name, values in batch.fields.items()}
-        block = pa.table(columns | ({"index": batch.indices} if with_index else {}))
-        yield block if batch.valid.all() else block.filter(batch.valid)
+        block = pa.table(columns | ({"index": as_numpy(batch.indices)} if with_index else {}))
+        yield block if batch.valid.all() else block.filter(as_numpy(batch.valid))
 
 
 class ImageDatasource(Datasource):
     def __init__(self, images: Any, settings: dict[str, Any], with_index: bool) -> None:
         super().__init__()
+        # Fails here, not in a task.
+        trial = hr.ImageLoader(images, rank=0, world_size=1, **settings)
+        self.row_bytes = trial._program.native.image_bytes
         self.rows = len(images)
         self.listing = ray.put(images)
         self.settings = settings
@@ -76,7 +79,7 @@ class ImageDatasource(Datasource):
         return "HeadraceImages"
 
     def estimate_inmemory_data_size(self) -> int:
-        return self.rows * self.settings["transform"].image_bytes
+        return self.rows * self.row_bytes
 
     def get_read_tasks(
         self, parallelism: int, per_task_row_limit: int | None = None, data_context: Any = None
@@ -134,12 +137,11 @@ def read_images(
         images = hr.list_images(source, storage_options=storage_options, limit=limit, **listing)
     check_field_names(images, include_index)
     settings: dict[str, Any] = {
-        "transform": transform or hr.TrainTransform(),
+        "transform": hr.TrainTransform() if transform is None else transform,
         "shuffle": shuffle,
         "seed": seed_or_random(seed),
         "on_error": on_error,
     }
-    hr.ImageLoader(images, rank=0, world_size=1, **settings)  # Fails here, not in a task.
     datasource = ImageDatasource(images, settings, include_index)
     tasks = task_count(len(images), read_options.get("num_cpus") or 1)
     dataset = ray.data.read_datasource(datasource, **{"override_num_blocks": tasks} | read_options)

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 import headrace as hr
-from headrace.ray._tasks import seed_or_random, task_threads, tensor_column
+from headrace.ray._tasks import seed_or_random, task_threads, tensor_columns
 
 ROWS_IN_PIECE = 128
 PIECES_AHEAD = 2
@@ -55,7 +55,7 @@ def load_images(
     It adds the column `output` and keeps the others, except for encoded images. With a `seed`, an
     image's crop depends only on that and on the image; without one it is new every time.
     """
-    transform = transform or hr.TrainTransform()
+    transform = hr.TrainTransform() if transform is None else transform
 
     def load_images(batch: Any) -> Iterator[pa.Table]:
         table = batch if isinstance(batch, pa.Table) else pa.table(batch)
@@ -77,6 +77,6 @@ def load_images(
                 threads=task_threads(),
             )
             columns = {name: kept[name].slice(start, len(encoded)) for name in kept.column_names}
-            yield pa.table(columns | {output: tensor_column(images)})
+            yield pa.table(columns | tensor_columns(output, images))
 
     return load_images

@@ -134,7 +134,7 @@ std::optional<Sample> Epoch::claim(std::unique_lock<std::mutex>& lock) {
 }
 
 /// Returns why `sample` was replaced, or nothing if it was not.
-std::string Epoch::decode_or_replace(Decoder& decoder, Sample& sample, std::byte* output) {
+std::string Epoch::decode_or_replace(Decoder& decoder, Sample& sample, const BatchRow& output) {
   const LoaderOptions& options = workspace_.options;
   const auto seed = [&] {
     const uint64_t first = augmentation_seed(options.seed, share_.epoch, sample.index);
@@ -188,8 +188,7 @@ void Epoch::work(Decoder& decoder) {
     std::string replacement;
     std::exception_ptr error;
     try {
-      std::byte* output = batch.images.get() + i * workspace_.options.transform.image_bytes();
-      replacement = decode_or_replace(decoder, *sample, output);
+      replacement = decode_or_replace(decoder, *sample, {batch.images.get(), batch.size(), i});
     } catch (...) {
       error = std::current_exception();
     }

@@ -70,7 +70,7 @@ class Epoch {
   void work(Decoder& decoder);
   std::optional<Sample> claim(std::unique_lock<std::mutex>& lock);
   void describe_row(Sample& sample, Batch& batch) const;
-  std::string decode_or_replace(Decoder& decoder, Sample& sample, std::byte* output);
+  std::string decode_or_replace(Decoder& decoder, Sample& sample, const BatchRow& output);
 
   Workspace& workspace_;
   const EpochShare share_;

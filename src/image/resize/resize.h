@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <vector>
 
 #include "image/pixels.h"
@@ -25,6 +26,15 @@ struct ResizeJob {
 void resize(const ResizeJob& job, std::vector<Pixel>& scratch);
 /// The definition that the vector kernels are tested against.
 void resize_scalar(const ResizeJob& job, std::vector<Pixel>& scratch);
+
+/// Only the normalisation and layout, of `transform.height` x `transform.width` pixels.
+void store_image(const Transform& transform, PixelRows source, std::byte* output);
+void store_image_scalar(const Transform& transform, PixelRows source, std::byte* output);
+
+inline uint16_t to_bfloat16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
 
 /// What a blend starts from: a half for rounding, and what truncating each product loses.
 constexpr uint16_t blend_bias(int taps) { return 128 + std::min(taps / 2, 127); }

@@ -1,5 +1,3 @@
-#include <bit>
-
 #include "image/resize/resize.h"
 
 namespace headrace::image {
@@ -19,13 +17,8 @@ Pixel blend(const Filter& filter, int i, int bias, const Pixel* source, size_t s
   return result;
 }
 
-uint16_t to_bfloat16(float value) {
-  const auto bits = std::bit_cast<uint32_t>(value);
-  return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-}
-
-void store(const ResizeJob& job, const Normalization& normalization, size_t position, Pixel pixel) {
-  const Transform& transform = job.transform;
+void store(const Transform& transform, const Normalization& normalization, size_t position,
+           Pixel pixel, std::byte* output) {
   const size_t plane = static_cast<size_t>(transform.height) * transform.width;
   for (size_t c = 0; c < 3; ++c) {
     const size_t at = transform.layout == Layout::kNchw ? c * plane + position : position * 3 + c;
@@ -33,11 +26,11 @@ void store(const ResizeJob& job, const Normalization& normalization, size_t posi
     const float value =
         (static_cast<float>(level) - normalization.offset[c]) * normalization.factor[c];
     if (transform.dtype == PixelType::kUint8) {
-      reinterpret_cast<uint8_t*>(job.output)[at] = level;
+      reinterpret_cast<uint8_t*>(output)[at] = level;
     } else if (transform.dtype == PixelType::kBfloat16) {
-      reinterpret_cast<uint16_t*>(job.output)[at] = to_bfloat16(value);
+      reinterpret_cast<uint16_t*>(output)[at] = to_bfloat16(value);
     } else {
-      reinterpret_cast<float*>(job.output)[at] = value;
+      reinterpret_cast<float*>(output)[at] = value;
     }
   }
 }
@@ -54,8 +47,18 @@ void resize_scalar(const ResizeJob& job, std::vector<Pixel>& scratch) {
           blend(job.y, y, blend_bias(job.y.taps[y]), job.source.data + x, job.source.stride);
     }
     for (int x = 0; x < job.transform.width; ++x) {
-      store(job, normalization, position++,
-            blend(job.x, x, blend_bias(job.x.max_taps), scratch.data(), 1));
+      store(job.transform, normalization, position++,
+            blend(job.x, x, blend_bias(job.x.max_taps), scratch.data(), 1), job.output);
+    }
+  }
+}
+
+void store_image_scalar(const Transform& transform, PixelRows source, std::byte* output) {
+  const Normalization normalization(transform);
+  size_t position = 0;
+  for (int y = 0; y < transform.height; ++y) {
+    for (int x = 0; x < transform.width; ++x) {
+      store(transform, normalization, position++, source.row(y)[x], output);
     }
   }
 }

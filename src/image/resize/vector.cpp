@@ -19,6 +19,10 @@ void resize_vector(const ResizeJob& job, std::vector<Pixel>& scratch) {
   resize_scalar(job, scratch);
 }
 
+void store_vector(const Transform& transform, PixelRows source, std::byte* output) {
+  store_image_scalar(transform, source, output);
+}
+
 #else
 
 namespace hn = hwy::HWY_NAMESPACE;
@@ -138,13 +142,13 @@ HWY_INLINE hn::Vec<hn::Rebind<T, PixelTag> > channel(Pixels pixels,
 }
 
 template <typename T>
-HWY_INLINE void store_row(const ResizeJob& job, const Normalization normalization, size_t y,
-                          const Pixel* HWY_RESTRICT row) {
+HWY_INLINE void store_row_as(const Transform& transform, const Normalization normalization,
+                             size_t y, const Pixel* HWY_RESTRICT row, std::byte* image) {
   const hn::Rebind<T, PixelTag> d;
-  const size_t width = job.transform.width;
-  const size_t plane = width * job.transform.height;
-  const bool planar = job.transform.layout == Layout::kNchw;
-  T* HWY_RESTRICT output = reinterpret_cast<T*>(job.output) + y * width * (planar ? 1 : 3);
+  const size_t width = transform.width;
+  const size_t plane = width * transform.height;
+  const bool planar = transform.layout == Layout::kNchw;
+  T* HWY_RESTRICT output = reinterpret_cast<T*>(image) + y * width * (planar ? 1 : 3);
   for (size_t next = 0; next < width; next += hn::Lanes(d)) {
     const size_t x = std::min(next, width - hn::Lanes(d));  // The last vector may overlap.
     const Pixels pixels = hn::LoadU(PixelTag(), row + x);
@@ -158,6 +162,26 @@ HWY_INLINE void store_row(const ResizeJob& job, const Normalization normalizatio
     } else {
       hn::StoreInterleaved3(red, green, blue, d, output + 3 * x);
     }
+  }
+}
+
+void store_row(const Transform& transform, const Normalization& normalization, size_t y,
+               const Pixel* row, std::byte* image) {
+  switch (transform.dtype) {
+    case PixelType::kFloat32:
+      return store_row_as<float>(transform, normalization, y, row, image);
+    case PixelType::kBfloat16:
+      return store_row_as<uint16_t>(transform, normalization, y, row, image);
+    case PixelType::kUint8:
+      return store_row_as<uint8_t>(transform, normalization, y, row, image);
+  }
+}
+
+void store_vector(const Transform& transform, PixelRows source, std::byte* output) {
+  if (transform.width < kMaxLanes) return store_image_scalar(transform, source, output);
+  const Normalization normalization(transform);
+  for (int y = 0; y < transform.height; ++y) {
+    store_row(transform, normalization, y, source.row(y), output);
   }
 }
 
@@ -195,16 +219,7 @@ void resize_vector(const ResizeJob& job, std::vector<Pixel>& scratch) {
       default:
         blend_columns<0>(job.x, windows, blended, row);
     }
-    switch (job.transform.dtype) {
-      case PixelType::kFloat32:
-        store_row<float>(job, normalization, y, row);
-        break;
-      case PixelType::kBfloat16:
-        store_row<uint16_t>(job, normalization, y, row);
-        break;
-      case PixelType::kUint8:
-        store_row<uint8_t>(job, normalization, y, row);
-    }
+    store_row(job.transform, normalization, y, row, job.output);
   }
 }
 
@@ -217,6 +232,11 @@ HWY_AFTER_NAMESPACE();
 namespace headrace::image {
 
 HWY_EXPORT(resize_vector);
+HWY_EXPORT(store_vector);
+
+void store_image(const Transform& transform, PixelRows source, std::byte* output) {
+  HWY_DYNAMIC_DISPATCH(store_vector)(transform, source, output);
+}
 
 void resize(const ResizeJob& job, std::vector<Pixel>& scratch) {
   HWY_DYNAMIC_DISPATCH(resize_vector)(job, scratch);
