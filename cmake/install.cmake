@@ -4,8 +4,8 @@ include(GNUInstallDirs)
 
 # The C++ interface. Every other header is internal.
 set(public_headers
-    base/buffer.h base/bytes.h base/counters.h base/error.h base/random.h base/version.h
-    store/operations.h store/store.h
+    base/buffer.h base/bytes.h base/checksum.h base/counters.h base/error.h base/random.h
+    base/version.h image/cell.h store/operations.h store/store.h store/wake.h
     tensor/box.h tensor/checkpoint.h tensor/dtype.h tensor/index.h tensor/load.h
     tensor/plan_summary.h tensor/save.h tensor/sharding.h tensor/source.h tensor/target.h
     tensor/value.h

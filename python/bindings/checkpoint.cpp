@@ -10,8 +10,10 @@
 #include <memory>
 
 #include "base/error.h"
+#include "base/parallel.h"
 #include "bindings.h"
 #include "tensor/formats/structure.h"
+#include "url_text.h"
 
 namespace headrace::python {
 namespace {
@@ -110,7 +112,7 @@ void bind_checkpoint(nb::module_& module) {
       .def_prop_ro("retries", [](const IoCounters& self) { return self.retries.load(); });
   nb::class_<Checkpoint>(module, "Checkpoint", nb::dynamic_attr(),
                          "A checkpoint's metadata, pinned to the versions of its files.")
-      .def_prop_ro("url", [](const Checkpoint& self) { return self.location.url(); })
+      .def_prop_ro("url", [](const Checkpoint& self) { return UrlText{self.location.url()}; })
       .def_prop_ro(
           "format", [](const Checkpoint& self) { return name_of(self.format); },
           "'safetensors', 'dcp' or 'pt'.")
@@ -121,13 +123,14 @@ void bind_checkpoint(nb::module_& module) {
                    "The keys that lead to each tensor and plain value, by flat name.")
       .def_ro("metadata", &Checkpoint::metadata, "The `__metadata__` of safetensors files.")
       .def("__repr__", [](const Checkpoint& self) {
-        return fmt::format("<Checkpoint {}: {}, {} tensors, {} plain values>", self.location.url(),
-                           name_of(self.format), self.index.tensors.size(), self.values.size());
+        return UrlText{fmt::format("<Checkpoint {}: {}, {} tensors, {} plain values>",
+                                   self.location.url(), name_of(self.format),
+                                   self.index.tensors.size(), self.values.size())};
       });
 
   module.def(
       "open_checkpoint",
-      [](const std::string& url, const StorageOptions& storage_options, IoCounters* counters,
+      [](const UrlText& url, const StorageOptions& storage_options, IoCounters* counters,
          const std::string& variant, const nb::bytes& lookups) {
         const std::string_view known(lookups.c_str(), lookups.size());
         auto checkpoint = std::make_unique<Checkpoint>();
@@ -143,10 +146,18 @@ void bind_checkpoint(nb::module_& module) {
   module.def(
       "export_lookups",
       [](const Checkpoint& checkpoint) {
-        const std::string lookups = checkpoint.location.store->export_lookups();
+        constexpr int kFilesAtOnce = 16;
+        Store& store = *checkpoint.location.store;
+        const std::vector<ObjectInfo>& files = checkpoint.index.objects;
+        // Opening DCP only lists its data files.
+        run_interruptibly([&](const std::stop_token& stop) {
+          parallel_for(files.size(), kFilesAtOnce,
+                       [&](size_t i) { store.stat(files[i].key, {stop}); });
+        });
+        const std::string lookups = store.export_lookups();
         return nb::bytes(lookups.data(), lookups.size());
       },
-      "checkpoint"_a, "What opening it has learnt from the Hub. It may hold signed URLs.");
+      "checkpoint"_a, "Its commit on the Hub and where its files are. It may hold signed URLs.");
 }
 
 }  // namespace headrace::python

@@ -5,16 +5,17 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "url_text.h"
 
 namespace headrace::python {
 namespace {
 
 using namespace nb::literals;
-using IdentityTuple = std::tuple<std::string, uint64_t, uint64_t, bool>;
+using IdentityTuple = std::tuple<UrlText, uint64_t, uint64_t, bool>;
 
 IdentityTuple identity_tuple(const Checkpoint& checkpoint) {
   const auto [url, layout, copy, remote] = identify(checkpoint);
-  return {url, layout, copy, remote};
+  return {UrlText{url}, layout, copy, remote};
 }
 
 Sameness compare_tuples(const std::vector<std::tuple<std::string, int, IdentityTuple>>& tuples) {

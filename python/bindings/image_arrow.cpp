@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "image.h"
+#include "url_text.h"
 
 namespace headrace::python {
 namespace {
@@ -101,7 +102,7 @@ std::shared_ptr<ParquetReader> make_pyarrow_reader() { return std::make_shared<P
 
 void bind_image_arrow(nb::module_& module) {
   nb::class_<ShardFile>(module, "ShardFile")
-      .def_prop_ro("url", [](const ShardFile& file) { return file.shard.url; })
+      .def_prop_ro("url", [](const ShardFile& file) { return UrlText{file.shard.url}; })
       .def_prop_ro("size", [](const ShardFile& file) { return file.shard.size; })
       .def("read", &ShardFile::read, nb::arg("offset"), nb::arg("length"));
 }

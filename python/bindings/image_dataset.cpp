@@ -11,6 +11,7 @@
 #include "image/sources/columns.h"
 #include "image/sources/url_table.h"
 #include "image_cell.h"
+#include "url_text.h"
 
 namespace headrace::python {
 namespace {
@@ -37,7 +38,7 @@ Cell label_cell(nb::handle label) {
   return nb::cast<int64_t>(label);
 }
 
-DatasetHandle from_rows(const nb::iterable& rows, const std::string& root,
+DatasetHandle from_rows(const nb::iterable& rows, const UrlText& root,
                         const SourceOptions& options) {
   if (!std::ranges::all_of(options.fields, is_key_field)) {
     fail(ErrorKind::kUsage, "a list has no fields but '__key__'; give an Arrow table");
@@ -77,11 +78,12 @@ SourceOptions make_options(StorageOptions storage_options, std::optional<uint64_
   return options;
 }
 
-nb::list fetch(const std::vector<std::string>& urls, const StorageOptions& storage_options) {
+nb::list fetch(const std::vector<UrlText>& urls, const StorageOptions& storage_options) {
   const StoreSet stores(storage_options);
   std::vector<std::string> contents;
-  run_interruptibly(
-      [&](std::stop_token stop) { contents = fetch_all(urls, stores, {std::move(stop)}); });
+  run_interruptibly([&](std::stop_token stop) {
+    contents = fetch_all(as_strings(urls), stores, {std::move(stop)});
+  });
   nb::list result;
   for (std::string& content : contents) {
     const std::string taken = std::move(content);
@@ -126,7 +128,7 @@ void bind_dataset_class(nb::module_& module) {
              const std::string manifest = self.dataset->manifest();
              return nb::bytes(manifest.data(), manifest.size());
            })
-      .def("save", [](Self self, std::string_view url, const StorageOptions& options) {
+      .def("save", [](Self self, const UrlText& url, const StorageOptions& options) {
         const Location destination = open_location(url, options);
         run_interruptibly([&](std::stop_token stop) {
           save_manifest(*self.dataset, destination, {std::move(stop)});
@@ -164,18 +166,19 @@ void bind_image_dataset(nb::module_& module) {
            "share_listing"_a = false);
   bind_dataset_class(module);
 
-  module.def("open_dataset", [](std::string_view url, const SourceOptions& options) {
+  module.def("open_dataset", [](const UrlText& url, const SourceOptions& options) {
     return open_interruptibly([&](const IoContext& io) { return open_dataset(url, options, io); });
   });
-  module.def("open_shards", [](const std::vector<std::string>& urls, const SourceOptions& options) {
-    return open_interruptibly([&](const IoContext& io) { return open_shards(urls, options, io); });
+  module.def("open_shards", [](const std::vector<UrlText>& urls, const SourceOptions& options) {
+    return open_interruptibly(
+        [&](const IoContext& io) { return open_shards(as_strings(urls), options, io); });
   });
   module.def("is_shard_url", &is_shard_url);
   module.def("parse_manifest", [](const nb::bytes& manifest, const SourceOptions& options) {
     return DatasetHandle{parse_manifest({manifest.c_str(), manifest.size()}, options)};
   });
   module.def("dataset_from_rows", &from_rows);
-  module.def("dataset_from_arrow", [](nb::handle table, const std::string& root,
+  module.def("dataset_from_arrow", [](nb::handle table, const UrlText& root,
                                       const SourceOptions& options) {
     return DatasetHandle{read_url_table(import_arrow(table), options).finish(root, options)};
   });

@@ -75,13 +75,13 @@ class PythonCluster final : public Cluster {
   std::vector<int> hosts() const override { return hosts_; }
 
   void all_gather(Bytes mine, MutableBytes all) override {
-    const nb::gil_scoped_acquire gil;
+    const GilAcquire gil;
     call("all_gather", view_of(mine), view_of(all));
   }
 
   void all_to_all(Bytes send, const std::vector<uint64_t>& send_sizes, MutableBytes receive,
                   const std::vector<uint64_t>& receive_sizes) override {
-    const nb::gil_scoped_acquire gil;
+    const GilAcquire gil;
     call("all_to_all", view_of(send), send_sizes, view_of(receive), receive_sizes);
   }
 

@@ -10,6 +10,7 @@
 #include "bindings.h"
 #include "tensor/dcp_commit.h"
 #include "tensor/formats/torch_types.h"
+#include "url_text.h"
 
 namespace headrace::python {
 namespace {
@@ -135,7 +136,7 @@ void bind_save(nb::module_& module) {
       .def("add", &Sources::add, "name"_a, "dtype"_a, "shape"_a, "address"_a)
       .def("stage_through", &Sources::stage_through, "fill"_a, "address"_a, "size"_a);
   nb::class_<Destination>(module, "Destination")
-      .def(nb::init<const std::string&, const StorageOptions&, bool, bool, bool>(), "url"_a,
+      .def(nb::init<const UrlText&, const StorageOptions&, bool, bool, bool>(), "url"_a,
            "storage_options"_a, "overwrite"_a, "sync"_a, "verify"_a = true)
       .def("check_dcp", &Destination::check_dcp)
       .def("write_dcp", &Destination::write_dcp, "rank"_a, "archives"_a, "sources"_a)

@@ -11,6 +11,7 @@ void add_compare(Command& program);
 void add_report(Command& program);
 void add_prepare(Command& program);
 void add_convert(Command& program);
+void add_check(Command& program);
 void add_ls(Command& program);
 void add_cp(Command& program);
 void add_inspect(Command& program);
@@ -26,6 +27,7 @@ inline void add_commands(Command& program) {
   add_compare(program);
   add_report(program);
   add_prepare(program);
+  add_check(program);
   add_ls(program);
   add_cp(program);
   add_inspect(program);

@@ -2,6 +2,7 @@
 #include <filesystem>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "targets.h"
 #include "tensor/formats/dcp_metadata.h"
 #include "tensor/formats/plain_values.h"
@@ -9,6 +10,7 @@
 #include "tensor/formats/torch_save.h"
 #include "tensor/formats/torch_save_old.h"
 #include "tensor/formats/zip_layout.h"
+#include "tensor/open/file_names.h"
 #include "tensor/sharding.h"
 
 namespace headrace::fuzz {
@@ -147,6 +149,24 @@ void saved_offsets(std::string_view input) {
   }
 }
 
+/// A variant, and then the names in a folder, on a line each.
+void file_names(std::string_view input) {
+  const std::vector<std::string> names = split(input, '\n');
+  for (const std::string& name : names) {
+    format_of_file_name(name);
+    is_index_name(name);
+    is_rank_file_name(name);
+    unsharded_name(name);
+    without_variant(name, names.front());
+  }
+  size_t grouped = 0;
+  for (const std::vector<std::string>& set : numbered_sets(names)) {
+    missing_shard(set);
+    grouped += set.size();
+  }
+  require(grouped == names.size(), "each file is in one set");
+}
+
 void sharding_spec(std::string_view input) {
   constexpr int kRanks = 4;
   const TensorIndex index{.tensors = {{"w", {DType::kF32, {8, 4}}}, {"b", {DType::kU8, {4}}}}};
@@ -169,7 +189,7 @@ Targets checkpoint_targets() {
           {"pickle", torch_pickle},          {"zip", torch_archive},
           {"dcp-metadata", dcp_metadata},    {"sharding-spec", sharding_spec},
           {"old-torch", old_torch_file},     {"dcp-folder", dcp_folder},
-          {"saved-offsets", saved_offsets}};
+          {"saved-offsets", saved_offsets},  {"file-names", file_names}};
 }
 
 }  // namespace headrace::fuzz

@@ -1,6 +1,10 @@
+#include <nlohmann/json.hpp>
+
 #include "base/digest.h"
 #include "base/file.h"
 #include "image/decoder.h"
+#include "image/sources/cells.h"
+#include "image/sources/pattern.h"
 #include "image/sources/shards.h"
 #include "image/sources/url_table.h"
 #include "image/steps/steps.h"
@@ -48,6 +52,33 @@ void manifest_file(std::string_view input) {
   require_manifest_round_trip(*dataset);
 }
 
+/// A pattern, and on the next line a path.
+void path_pattern(std::string_view input) {
+  const size_t end = std::min(input.find('\n'), input.size());
+  const std::string_view path = input.substr(std::min(end + 1, input.size()));
+  image::Pattern pattern(input.substr(0, end));
+  if (pattern.matches(path)) {
+    require(fmt::format("{}/", path).starts_with(pattern.start()),
+            "a listing from the pattern's start finds a match");
+  }
+  pattern.reaches(path.substr(0, path.rfind('/') + 1));
+  pattern.unmatched();
+}
+
+/// A label or a field, as text and as JSON.
+void table_cell(std::string_view input) {
+  image::CellColumn column;
+  const auto keep = [&](const image::Cell& cell) {
+    column.push_back(cell);
+    require(image::to_json(column[column.encoded().size() - 1]) == image::to_json(cell),
+            "a column gives back what it was given");
+  };
+  keep(image::parse_cell_number(input));
+  const nlohmann::json value = image::parse_json(input);
+  if (!value.is_discarded()) keep(image::from_json(value));
+  column.infer_numbers();
+}
+
 void encoded_image(std::string_view input) {
   for (const image::Crop crop : {image::Crop::kRandomResized, image::Crop::kCenter}) {
     const image::Transform transform{.crop = crop,
@@ -79,10 +110,8 @@ void encoded_image(std::string_view input) {
 }  // namespace
 
 Targets dataset_targets() {
-  return {{"tar", tar_shard},
-          {"url-table", url_table},
-          {"manifest", manifest_file},
-          {"image", encoded_image}};
+  return {{"tar", tar_shard},        {"url-table", url_table}, {"manifest", manifest_file},
+          {"pattern", path_pattern}, {"cell", table_cell},     {"image", encoded_image}};
 }
 
 }  // namespace headrace::fuzz

@@ -198,6 +198,15 @@ def conversations():
         request("GET /bucket?list-type=2&prefix=f&delimiter=/&max-keys=1&encoding-type=url"),
         request("PUT /other") + request("GET /") + request("DELETE /other"),
         request("PUT /bucket/a/b", "1;s\r\nx\r\n0\r\n\r\n", content_encoding="aws-chunked"),
+        request(
+            "PUT /bucket/summed",
+            "1\r\nx\r\n0\r\nx-amz-checksum-crc32c:qTxfkw==\r\n\r\n",
+            content_encoding="aws-chunked",
+            x_amz_trailer="x-amz-checksum-crc32c",
+            x_amz_meta_name="value",
+        )
+        + request("GET /bucket/summed", x_amz_checksum_mode="ENABLED"),
+        request("PUT /bucket/hashed", "x", x_goog_hash="crc32c=qTxfkw==", content_md5="AA=="),
         "PUT /bucket/c HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n",
         request("PUT /bucket/copy", x_amz_copy_source=key) + request(f"DELETE {key}"),
         request("POST /bucket?delete", "<Delete><Object><Key>folder/key</Key></Object></Delete>"),
@@ -232,6 +241,10 @@ def seeds():
         "old-torch": old_torch_files(),
         "dcp-folder": dcp_folders(),
         "saved-offsets": [{"w": {"saved_offsets": [2, 0]}, "scalar": {"saved_offsets": []}}],
+        "file-names": [
+            "fp16\nmodel.fp16-00001-of-00002.safetensors\nmodel.safetensors.index.fp16.json\n"
+            "pytorch_model-00002-of-00002.fp16.bin\nshard-00002-model-00001-of-00001.safetensors"
+        ],
         "sharding-spec": [sharding_spec()],
         "tar": tar_shards(),
         "url-table": [
@@ -240,6 +253,8 @@ def seeds():
             "a.jpg\tcat\n",
         ],
         "manifest": manifests(),
+        "pattern": ["a/**/[b-d]?-{08..10}.{tar,x}\na/e/c1-09.tar", "train-*\ntrain-1/a.jpg"],
+        "cell": ["-1.5e3", "007", '{"a": [1, NaN, true, "é"]}', "[0.5, 2]", '"text"'],
         "image": images(),
         "s3-reply": [
             "<ListBucketResult><EncodingType>url</EncodingType><IsTruncated>true</IsTruncated>"
@@ -260,6 +275,20 @@ def seeds():
             '</a?cursor=1>; rel="next", </b>; rel=last',
             "datasets/owner/name@refs/pr/1/folder/file",
         ],
+        "route": [
+            "https://a.store.invalid:8/k\nhttp://user:p#w@proxy.invalid:3128/\n.b.invalid, c:80",
+            "http://[2001:db8::1]/k\nproxy.invalid\n192.0.2.0/24,2001:db8::/32",
+        ],
+        "secrets": ["https://me:pass%2Fword@h/k?X-Amz-Signature=abcdef012\ntoken\nnot abcdef012"],
+        "hub-lookups": [
+            {
+                "store": "http://hub.invalid hf://owner/name/",
+                "commit": "c1",
+                "files": {"a": {"url": "http://cdn.invalid/a", "version": "c1", "size": 3}},
+                "listings": {"true 0 ": {"folders": ["b/"], "sizes": {"a": 3}}},
+            }
+        ],
+        "cache-entry": [struct.pack("<3Q", 0, 5, 2) + b"v1bytes"],
         "server": conversations(),
         "suite": [
             *(path.read_text() for path in sorted(ROOT.glob("suites/*.yaml"))),

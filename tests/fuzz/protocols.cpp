@@ -1,9 +1,15 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <filesystem>
 
+#include "base/text.h"
 #include "serve/exchange.h"
 #include "serve/net/request_reader.h"
+#include "store/cache/cache_folder.h"
 #include "store/gcs/json.h"
+#include "store/http/route.h"
+#include "store/http/secrets.h"
 #include "store/hub/hub_url.h"
 #include "store/remote/checksum_text.h"
 #include "store/s3/xml.h"
@@ -40,6 +46,50 @@ void http_text(std::string_view input) {
   }
   try_each([&] { hub::parse_url(input).repository.url(); },
            [&] { http::resolve_reference("https://store.invalid/a/b?c", std::string(input)); });
+}
+
+/// The input's line of that number, from 0; empty if it has fewer.
+std::string line_of(std::string_view input, size_t number) {
+  const std::vector<std::string> lines = split(input, '\n');
+  return number < lines.size() ? lines[number] : "";
+}
+
+/// A URL, a proxy and the exemptions from it, on a line each.
+void proxy_route(std::string_view input) {
+  const std::string proxy = line_of(input, 1);
+  const http::Route route =
+      http::find_route(line_of(input, 0), {"", proxy, proxy, line_of(input, 2)});
+  require(!route.first_hop.name.empty(), "a route has a host");
+  require(route.first_hop.name.find('@') == std::string::npos, "a host holds no password");
+}
+
+/// A URL, a token and what a server says, on a line each. The server also repeats the token.
+void echoed_secret(std::string_view input) {
+  const std::string token = "hush-" + http::percent_encode(line_of(input, 1)) + '!';
+  const http::Request request{.url = line_of(input, 0),
+                              .headers = {{"authorization", "Bearer " + token}}};
+  const std::string shown = http::without_secrets(line_of(input, 2) + token, request);
+  require(shown.find(token) == std::string::npos, "a token is hidden");
+}
+
+/// Nothing here sends a request.
+void hub_lookups(std::string_view input) {
+  const StorageOptions options{{"endpoint_url", "http://hub.invalid"}, {"anonymous", "true"}};
+  const Location first = open_location("hf://owner/name", options);
+  first.store->import_lookups(input);
+  const std::string known = first.store->export_lookups();
+  const Location second = open_location("hf://owner/name", options);
+  second.store->import_lookups(known);
+  require(second.store->export_lookups() == known, "look-ups pass from rank to rank unchanged");
+}
+
+void cache_entry(std::string_view input) {
+  static const cache::Folder folder(scratch_folder(), kMiB);
+  const std::string name = cache::Folder::name_for("object");
+  write_file(fmt::format("{}/headrace-cache-{}/{}", scratch_folder(), geteuid(), name), input);
+  const cache::Found found = folder.find(name);
+  require(found.takes_room, "the cache sees the file");
+  require(!found.entry || found.entry->bytes.size() < input.size(), "an entry lies in its file");
 }
 
 /// Upload IDs are random, so "ID" in a request stands for that of an open upload.
@@ -111,10 +161,9 @@ void server_requests(std::string_view input) {
 }  // namespace
 
 Targets protocol_targets() {
-  return {{"s3-reply", s3_reply},
-          {"gcs-reply", gcs_reply},
-          {"http-text", http_text},
-          {"server", server_requests}};
+  return {{"s3-reply", s3_reply},       {"gcs-reply", gcs_reply},   {"http-text", http_text},
+          {"route", proxy_route},       {"secrets", echoed_secret}, {"hub-lookups", hub_lookups},
+          {"cache-entry", cache_entry}, {"server", server_requests}};
 }
 
 }  // namespace headrace::fuzz

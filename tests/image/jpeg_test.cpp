@@ -114,6 +114,17 @@ TEST(Jpeg, DataThatEndsEarlyIsRefusedDespiteAnEndMarker) {
   }
 }
 
+TEST(Jpeg, AFileWithoutTablesGetsNoneFromTheOneBefore) {
+  Random random(4);
+  const Transform transform{.height = 16, .width = 16};
+  Decoder decoder(transform);
+  std::vector<std::byte> output(transform.image_bytes());
+  std::string file = random_jpeg(random);
+  decoder.decode(bytes_of(file), 1, output.data());
+  file[file.find("\xff\xdb") + 1] = '\xfe';  // Turns a quantization table into a comment.
+  EXPECT_FAILS(decoder.decode(bytes_of(file), 1, output.data()), kInvalidData, "not defined");
+}
+
 TEST(Jpeg, ADamagedFileIsDecodedOrRefusedAndLeavesNothingBehind) {
   Random random(3);
   const Transform transform{.height = 16, .width = 16, .max_pixels = 1 << 18};

@@ -31,6 +31,7 @@ class Cloud(ThreadingHTTPServer):
         self.store_port = urlsplit(store_endpoint).port
         self.public = False
         self.lifetime = 3600
+        self.identity_failures = 0  # So many of the next requests for credentials fail.
         self.issued = []  # Which service issued each token.
         self.revoked = set()
         self.used = []  # The token of each request for the store, or None.
@@ -85,6 +86,9 @@ class Handler(BaseHTTPRequestHandler):
             return
         if "/bucket" in target.path:
             self.guard_store(f"{target.path}?{target.query}")
+        elif self.server.identity_failures > 0:
+            self.server.identity_failures -= 1
+            self.reply("", 500)
         elif "Action" in form:
             self.answer_sts(form["Action"][0])
         elif target.path == "/token" or "Metadata-Flavor" in self.headers:

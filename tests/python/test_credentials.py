@@ -134,6 +134,41 @@ def test_the_machines_role_is_sought_only_when_a_bucket_is_private(
     assert cloud.issued == [service]
 
 
+def test_a_metadata_server_that_misses_an_answer_is_asked_again(cloud, monkeypatch):
+    monkeypatch.delenv("AWS_EC2_METADATA_DISABLED")
+    cloud.identity_failures = 2
+    read(cloud.url)
+    assert (cloud.identity_failures, cloud.issued) == (0, ["instance"])
+
+
+def test_a_failed_renewal_keeps_the_keys_and_a_read_waits_for_new_ones(
+    cloud, tmp_path, monkeypatch, caplog
+):
+    script = f"""
+if [ -e {tmp_path}/down ]; then echo 'Unable to locate credentials' >&2; exit 253; fi
+expiry=$(/bin/date -Ins -d +6sec | /bin/tr , .)
+echo '{{"AccessKeyId": "ASIAMOCK", "SecretAccessKey": "{SECRET}",
+  "SessionToken": "hush-'$$'", "Expiration": "'$expiry'"}}'
+"""
+    install_tool(tmp_path, "aws", script, monkeypatch)
+    read(cloud.url)
+    first = cloud.used[-1]
+    (tmp_path / "down").touch()
+    while "could not be renewed" not in caplog.text:
+        read(cloud.url)
+        time.sleep(0.05)
+    read(cloud.url)
+    assert cloud.used[-1] == first
+    cloud.revoked.add(first)
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(read, cloud.url)
+        time.sleep(1.5)
+        assert not waiting.done()
+        (tmp_path / "down").unlink()
+        waiting.result()
+    assert cloud.used[-1] not in (first, None)
+
+
 def test_a_service_account_whose_token_is_revoked(cloud, tmp_path, monkeypatch):
     key = subprocess.run(["openssl", "genrsa", "2048"], capture_output=True, text=True, check=True)
     account = {

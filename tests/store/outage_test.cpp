@@ -175,6 +175,18 @@ TEST(Messages, HoldTheRequestIdAndTheTimeButNoSecretOrControlCharacter) {
                                          Not(HasSubstr("hush")), Not(HasSubstr("\x1b")))));
 }
 
+TEST(Messages, ARefusalThatNoRetryMendsIsNoOutage) {
+  for (const auto& [status, kind] : {std::pair(400, ErrorKind::kUsage),
+                                     {414, ErrorKind::kUsage},
+                                     {401, ErrorKind::kPermissionDenied},
+                                     {410, ErrorKind::kNotFound}}) {
+    const MockServer server([status = status](const MockRequest&) { return reply(status); });
+    EXPECT_THAT([&] { read_all(open_location(server.url() + "/a", options_for(server))); },
+                testing::Throws<Error>(testing::Property(&Error::kind, kind)));
+    EXPECT_EQ(server.requests().size(), 1);
+  }
+}
+
 TEST(Messages, EveryKindOfSecretInARequestIsHidden) {
   const http::Request request{
       .url = "https://me:pass%2Fword@h/k?prefix=training&X-Amz-Signature=abcdef012",

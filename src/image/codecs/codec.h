@@ -28,6 +28,10 @@ class Codec {
   virtual PixelRows read(const Rect& region, int reduction, Canvas& canvas) = 0;
 };
 
+/// libjpeg reads the live environment when a thread first uses it, which is safe only while nobody
+/// sets a variable. This gets that done, for a thread whose starter waits until it has.
+void prepare_thread_for_codecs();
+
 std::unique_ptr<Codec> make_jpeg_codec();
 std::unique_ptr<Codec> make_png_codec();
 std::unique_ptr<Codec> make_webp_codec();

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <chrono>
+#include <future>
 
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/random.h"
+#include "image/codecs/codec.h"
 
 namespace headrace::image {
 namespace {
@@ -62,9 +64,17 @@ Epoch::Epoch(Workspace& workspace, const EpochShare& share, const MakeFeed& make
                      workspace_.peak_in_flight,
                      [this](Sample sample) { deliver(std::move(sample)); }});
   try {
+    std::vector<std::future<void>> prepared;
+    prepared.reserve(workspace_.decoders.size());
     for (Decoder& decoder : workspace_.decoders) {
-      workers_.push_back(start_thread([&](const std::stop_token& /*own*/) { work(decoder); }));
+      const auto prepare = std::make_shared<std::packaged_task<void()>>(prepare_thread_for_codecs);
+      prepared.push_back(prepare->get_future());
+      workers_.push_back(start_thread([&, prepare](const std::stop_token& /*own*/) {
+        (*prepare)();
+        work(decoder);
+      }));
     }
+    for (std::future<void>& each : prepared) each.get();
   } catch (...) {
     halt();
     throw;

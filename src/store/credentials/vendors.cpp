@@ -41,7 +41,7 @@ keys = found and found.get_frozen_credentials()
 expiry = getattr(found, "_expiry_time", None)
 print(json.dumps({
     "AccessKeyId": keys.access_key, "SecretAccessKey": keys.secret_key, "SessionToken": keys.token,
-    "Expiration": expiry and expiry.isoformat(),
+    "Expiration": expiry and expiry.isoformat(), "Source": found.method,
 } if keys else {}))
 )";
 
@@ -66,7 +66,10 @@ for pause in (0.3, 1, 2, None):
         sys.exit()
     time.sleep(pause)
 found.refresh(google.auth.transport.requests.Request())
-print(json.dumps({"SessionToken": found.token, "Expiration": found.expiry and found.expiry.isoformat()}))
+print(json.dumps({
+    "SessionToken": found.token, "Expiration": found.expiry and found.expiry.isoformat(),
+    "Source": type(found).__module__,
+}))
 )";
 
 /// gcloud does not say when its token expires, but never hands out one with less time left.
@@ -121,6 +124,7 @@ Credentials parse_output(const Tool& tool, std::string_view output) try {
   found.key_id = text("AccessKeyId");
   found.secret = text("SecretAccessKey");
   found.token = text("SessionToken");
+  if (!text("Source").empty()) found.origin += fmt::format(" ({})", printable(text("Source")));
   if (!text("Expiration").empty()) found.lifetime = seconds_until(text("Expiration"));
   return found;
 } catch (const std::exception&) {

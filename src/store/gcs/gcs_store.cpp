@@ -73,6 +73,7 @@ class GcsStore final : public remote::RemoteStore {
     return fmt::format("gs://{}/{}", bucket_, key);
   }
   std::string identity(std::string_view key) const override { return endpoint_ + ' ' + url(key); }
+  remote::Access access() override { return {endpoint_, "", identity_.get(/*for_reading=*/false)}; }
 
   std::optional<ObjectInfo> stat(const std::string& key, const IoContext& io) override {
     if (key.empty() || key.ends_with('/')) return std::nullopt;

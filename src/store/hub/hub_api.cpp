@@ -124,6 +124,13 @@ std::string HubApi::token() const {
   return lookups_->renewed_token.empty() ? token_ : lookups_->renewed_token;
 }
 
+credentials::Credentials HubApi::current_token() const {
+  if (token().empty()) return {.origin = "no token"};
+  return {.token = token(),
+          .origin = token_file_.empty() ? "the token in the storage options or HF_TOKEN"
+                                        : "the token in " + token_file_};
+}
+
 bool HubApi::renew_token(const http::Request& refused) {
   const std::string fresh = read_token(token_file_);
   const http::Headers::value_type header("authorization", "Bearer " + fresh);

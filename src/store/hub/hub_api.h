@@ -8,6 +8,7 @@
 #include <stop_token>
 #include <string>
 
+#include "store/credentials/credentials.h"
 #include "store/hub/hub_url.h"
 #include "store/remote/exchange.h"
 #include "store/settings.h"
@@ -38,6 +39,7 @@ class HubApi final : public remote::Service {
   /// Empty until the first answer, and for good if that names none.
   std::string commit() const;
   const std::string& endpoint() const { return endpoint_; }
+  credentials::Credentials current_token() const;
   bool is_own(const http::Request& request) const;
   /// Ends the look-ups that are on their way, when nobody is left to wait for them.
   void stop() { stop_.request_stop(); }

@@ -23,6 +23,9 @@ class HubStore final : public remote::RemoteStore {
   std::string identity(std::string_view key) const override {
     return api_->endpoint() + ' ' + url(key);
   }
+  remote::Access access() override {
+    return {api_->endpoint(), "", std::make_shared<credentials::Credentials>(api_->current_token())};
+  }
 
   std::optional<ObjectInfo> stat(const std::string& key, const IoContext& io) override {
     if (key.empty() || key.ends_with('/')) return std::nullopt;

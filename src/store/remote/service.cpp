@@ -35,6 +35,8 @@ Failure failure_from_status(const http::Request& request, const http::Reply& rep
     if (status == 503) failure.min_wait_seconds = std::min(failure.min_wait_seconds, 1.0);
   } else if (status == 408 || (status >= 500 && status != 501 && status != 507)) {
     failure.next = Failure::Next::kRetry;
+  } else if (request.is_read() && status / 100 == 4 && status != 409 && status != 416) {
+    explain(ErrorKind::kUsage, "refused as a bad request");
   }
   return failure;
 }

@@ -44,6 +44,11 @@ class S3Store final : public remote::RemoteStore {
     return fmt::format("s3://{}/{}", bucket_, key);
   }
 
+  remote::Access access() override {
+    return {bucket_url(options_, bucket_, region()), region(), identity_->get(/*for_reading=*/false),
+            dialect_.conditions};
+  }
+
   std::optional<ObjectInfo> stat(const std::string& key, const IoContext& io) override {
     if (key.empty() || key.ends_with('/')) return std::nullopt;
     const http::Reply reply = head(key, io);

@@ -31,7 +31,7 @@ HostLink::HostLink(const HostGroup& group, uint64_t memory_bytes, Job& job)
   for (size_t rank = 0; rank < members.size(); ++rank)
     peers_[rank].member = std::move(members[rank]);
   peers_[rank_].closed = true;
-  thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
+  thread_ = start_thread([this](const std::stop_token& stop) { serve(stop); });
 }
 
 std::vector<std::string> HostLink::all_gather(std::string_view mine) {
