@@ -4,8 +4,10 @@ find_package(PkgConfig REQUIRED)
 
 set(missing "")
 # What the installed library links to.
-set(library_dependencies fmt libcurl libcrypto pugixml nlohmann_json libjpeg spng libwebp libhwy
-                         libarchive libdeflate libisal libzstd libgif stb)
+set(library_dependencies fmt libcurl libcrypto pugixml nlohmann_json libjpeg libpng libwebp libhwy
+                         libarchive libdeflate libisal libzstd)
+set(fmt_minimum ">=9")
+set(libhwy_minimum ">=1")
 set(libcurl_minimum ">=7.80")
 set(libcrypto_minimum ">=3")
 foreach(library ${library_dependencies} libssl yaml-cpp CLI11)
@@ -14,9 +16,16 @@ foreach(library ${library_dependencies} libssl yaml-cpp CLI11)
     list(APPEND missing ${library}${${library}_minimum})
   endif()
 endforeach()
+find_package(GIF 5 QUIET)
+if(NOT GIF_FOUND)
+  list(APPEND missing giflib)
+endif()
 find_package(Boost 1.74 CONFIG QUIET)
 if(NOT Boost_FOUND)
   list(APPEND missing "Boost headers (1.74 or later)")
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12)
+  list(APPEND missing "GCC (12 or later)")
 endif()
 if(HEADRACE_TESTS)
   foreach(package GTest rapidcheck)
@@ -30,5 +39,8 @@ endif()
 if(missing)
   list(JOIN missing ", " missing)
   message(FATAL_ERROR "Headrace needs the development files of: ${missing}.\n"
-                      "On Debian and Ubuntu, scripts/install-packages installs them.")
+                      "On Debian 12 and later, scripts/install-packages installs them. On any "
+                      "Linux, these take them from conda-forge instead, through micromamba:\n"
+                      "  scripts/with-toolchain make demo   # the program\n"
+                      "  make wheel                         # the Python package, into dist/")
 endif()

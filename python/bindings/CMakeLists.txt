@@ -1,11 +1,11 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 # NOMINSIZE: the linker takes shared templates from here first, so their flags reach every layer.
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+nanobind_add_module(_core NOMINSIZE STABLE_ABI NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_core PRIVATE headrace_tensor headrace_image)
 
 if(SKBUILD)

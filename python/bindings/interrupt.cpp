@@ -1,4 +1,5 @@
 #include <cxxabi.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -36,7 +37,7 @@ GilAcquire::GilAcquire() {
 
 GilAcquire::~GilAcquire() {
   // Python code that it called was ended while it waited for the GIL.
-  if (Py_IsInitialized() == 0 && state_ == PyGILState_UNLOCKED && gettid() != getpid()) {
+  if (Py_IsInitialized() == 0 && state_ == PyGILState_UNLOCKED && syscall(SYS_gettid) != getpid()) {
     sleep_until_exit();
   }
   PyGILState_Release(state_);

@@ -52,7 +52,7 @@ def loader_of(store, cache):
     return make
 
 
-@pytest.mark.parametrize("kind", ["tar", "parquet"])
+@pytest.mark.parametrize("kind", WRITERS)
 @pytest.mark.parametrize("options", [{}, {"shuffle_window": 1}])
 def test_later_epochs_ranks_and_jobs_ask_the_store_nothing(store, loader_of, kind, options):
     WRITERS[kind](store.bucket, COUNT)

@@ -133,12 +133,11 @@ def test_folders_hold_them_under_any_name(tmp_path):
 PREFIX = b"Exif\0\0"
 
 
-def tiff(value, kind=3, tag=274):
-    return (
-        b"MM\0*"
-        + struct.pack(">IHHHI", 8, 1, tag, kind, 1)
-        + struct.pack(">H6x" if kind == 3 else ">I4x", value)
-    )
+def tiff(value, kind=3, tag=274, count=1):
+    data = {3: struct.pack(">H", value), 5: struct.pack(">II", 3 * value, 3), 6: bytes([value])}
+    data = data.get(kind, struct.pack(">I", value)) * count
+    field = data.ljust(8, b"\0") if len(data) <= 4 else struct.pack(">I4x", 26) + data
+    return b"MM\0*" + struct.pack(">IHHHI", 8, 1, tag, kind, count) + field
 
 
 def xmp(value):
@@ -177,6 +176,9 @@ PLACES = {
     "jpeg two prefixes": lambda n: jpeg_with(2 * PREFIX + tiff(n)),
     "jpeg two segments": lambda n: jpeg_with(PREFIX + tiff(n)[:9], PREFIX + tiff(n)[9:]),
     "jpeg long": lambda n: jpeg_with(PREFIX + tiff(n, kind=4)),
+    "jpeg byte": lambda n: jpeg_with(PREFIX + tiff(n, kind=6)),
+    "jpeg fraction": lambda n: jpeg_with(PREFIX + tiff(n, kind=5)),
+    "jpeg several values": lambda n: jpeg_with(PREFIX + tiff(n, count=3)),
     "jpeg xmp": lambda n: jpeg_with(IN_JPEG + xmp(n)),
     "jpeg xmp element": lambda n: jpeg_with(IN_JPEG + b"<tiff:Orientation>%d</" % n),
     "jpeg exif before xmp": lambda n: jpeg_with(IN_JPEG + xmp(9 - n), PREFIX + tiff(n)),
@@ -197,6 +199,7 @@ PLACES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:Metadata Warning")
 @pytest.mark.parametrize("place", PLACES)
 def test_the_orientation_is_found_where_pil_finds_it(place):
     files = [PLACES[place](value) for value in range(1, 9)]

@@ -102,6 +102,18 @@ def test_a_gpu_is_sent_the_very_memory_that_the_decoders_wrote(tmp_path, pinned)
     assert storages[0] == storages[1]
 
 
+def test_cuda_is_the_device_that_is_current_once_the_group_starts(tmp_path, pinned, monkeypatch):
+    write_folders(tmp_path, 4)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    loader = tiny_loader(tmp_path, device="cuda")
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
+    monkeypatch.setattr("headrace._images.loader.ranks_of_framework", lambda: (1, 2))
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert len(delivered(loader)) == 2
+    torch.cuda.Stream.assert_called_once_with(torch.device("cuda:1"))
+
+
 def test_a_signal_that_comes_while_memory_is_pinned_may_save_the_state(tmp_path, pinned):
     write_folders(tmp_path, 30)
     loader = tiny_loader(tmp_path, 2, device="cuda:0")

@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from images import (
     delivered,
     encode,
     numbered,
+    numbers_in,
     photo,
     tiny_loader,
     write,
@@ -38,7 +40,7 @@ def datasets(tmp_path_factory):
     return {kind: hr.list_images(root) for kind, root in roots.items()}
 
 
-@pytest.fixture(params=["folders"])
+@pytest.fixture(params=["folders", "tar"])
 def dataset(request, datasets):
     return datasets[request.param]
 
@@ -135,6 +137,22 @@ def test_a_random_sampler_follows_only_seed_and_epoch(datasets, make):
         assert torch.equal(before[0], torch.get_rng_state()) and before[1] == random.getstate()
     assert dealt(shares) == second
     assert sorted(second) == list(range(COUNT))
+
+
+def test_a_mix_draws_from_each_dataset_by_its_weight(tmp_path):
+    write_tars(tmp_path / "a", 90)
+    write_tars(tmp_path / "b", 10, content=lambda i: numbered(90 + i))
+    mix = [hr.list_images(tmp_path / name) for name in "ab"]
+    assert sorted(delivered(tiny_loader(mix))) == list(range(100))
+    loader = tiny_loader(mix, 50, weights=[7, 3])
+    batches = list(loader)
+    counts = Counter(delivered(batches))
+    assert [counts[i] for i in range(90, 100)] == [3] * 10
+    assert sorted(counts[i] for i in range(90)) == [0] * 20 + [1] * 70
+    assert set(delivered(loader)) != set(counts)
+    labels = np.concatenate([each.labels for each in mix])
+    assert all(np.array_equal(batch.labels, labels[batch.indices]) for batch in batches)
+    assert all(5 < (batch.indices >= 90).sum() < 25 for batch in batches)
 
 
 ORDERS = {
@@ -265,6 +283,15 @@ def test_shards_resume_at_other_world_sizes(tmp_path, kind, is_sorted, options):
     }
 
 
+def test_a_remote_shard_is_read_once_in_an_epoch(serve):
+    store = serve()
+    write_tars(store.bucket, 48, content=lambda i: numbered(i, padding=50_000))
+    dataset = hr.list_images("s3://bucket", storage_options=store.storage_options)
+    loaders = ranks_of(dataset, 4)
+    assert sorted(dealt(map(delivered, loaders))) == list(range(48))
+    assert sum(loader.stats()["bytes_read"] for loader in loaders) < 48 * 53_000
+
+
 def test_stored_states_of_shards_still_give_the_same_order(tmp_path):
     """Each sample holds a state, and what its version of Headrace gave from there on."""
     write_tars(tmp_path, 30, shards=6, content=lambda i: numbered(i).ljust(200, b"\0"))
@@ -275,3 +302,31 @@ def test_stored_states_of_shards_still_give_the_same_order(tmp_path):
         loader = tiny_loader(tmp_path, 2, seed=7, rank=1, world_size=2)
         loader.load_state_dict(sample["state"])
         assert [delivered(loader), delivered(loader)] == sample["epochs"]
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+@pytest.mark.parametrize(
+    "label",
+    [lambda i: i % 3, lambda i: i / 7, lambda i: [i / 3, -0.1]],
+    ids=["int", "float", "row"],
+)
+def test_labels_and_fields_stay_with_their_rows(tmp_path, label, device):
+    columns = {"label": list(map(label, range(20))), "text": [f"née {i}" for i in range(20)]}
+    images = [b"" if i == 6 else numbered(i) for i in range(20)]
+    paths = [str(write(tmp_path / f"{i}.png", image)) for i, image in enumerate(images)]
+    pq.write_table(pa.table({"image": images} | columns), tmp_path / "a.parquet", row_group_size=7)
+    for source in (pa.table({"url": paths} | columns), tmp_path / "a.parquet"):
+        for batch in tiny_loader(source, 8, fields=["text"], device=device, on_error="replace"):
+            images, labels = batch
+            numbers = numbers_in(images)
+            assert isinstance(labels, torch.Tensor if device else np.ndarray)
+            assert labels.tolist() == list(map(label, numbers))
+            assert batch.fields == {"text": [f"née {i}" for i in numbers]}
+
+
+@pytest.mark.parametrize("options", [{}, {"shuffle_window": 1}, {"repeats": 2}])
+def test_captions_stay_with_their_rows_however_tar_is_read(tmp_path, options):
+    parts = lambda i: {"cls": b"%d" % (i // 9), "png": numbered(i), "txt": b"number %d" % i}  # noqa: E731
+    members = [(f"{i}.{name}", part) for i in range(18) for name, part in parts(i).items()]
+    for batch in tiny_loader(write_tar(tmp_path / "a.tar", members), fields=["txt"], **options):
+        assert batch.fields["txt"] == [f"number {i}" for i in numbers_in(batch.images)]

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import pickle
 import socket
 import subprocess
 import sys
@@ -39,6 +40,7 @@ def set_variables(monkeypatch, text):
         ("SLURM_PROCID=1 SLURM_NTASKS=2 RANK=3 WORLD_SIZE=4", 3, 4),
         ("SLURM_PROCID=3 SLURM_NTASKS=4 WORLD_SIZE=4 LOCAL_RANK=1", 3, 4),
         ("SLURM_PROCID=1 SLURM_NTASKS=2 OMPI_COMM_WORLD_RANK=5 OMPI_COMM_WORLD_SIZE=6", 5, 6),
+        ("HOROVOD_RANK=2 HOROVOD_SIZE=4", 2, 4),
         ("PMI_RANK=1 PMI_SIZE=3", 1, 3),
         ("WORLD_SIZE=4 LOCAL_RANK=3 NODE_RANK=0", 3, 4),
         ("WORLD_SIZE=2 LOCAL_RANK=1 SLURM_PROCID=0 SLURM_NTASKS=1", 1, 2),
@@ -100,6 +102,58 @@ def test_a_started_framework_gives_the_rank_even_to_an_older_loader(tmp_path, fr
     finally:
         for process in processes:
             process.kill()
+
+
+def test_a_loader_that_is_sent_to_a_process_finds_that_ones_rank(dataset, monkeypatch):
+    options = {"seed": 3, "repeats": 2, "weights": range(COUNT)}
+    loader, expected = (
+        tiny_loader(dataset, **options, **each) for each in ({}, {"rank": 1, "world_size": 3})
+    )
+    for each in (loader, expected):
+        each.set_epoch(2)
+    next(iter(loader))
+    sent = pickle.dumps(loader)
+    set_variables(monkeypatch, "RANK=1 WORLD_SIZE=3")
+    assert delivered(pickle.loads(sent)) == delivered(expected)
+
+
+LIGHTNING = """
+import json, sys, lightning, torch
+import headrace as hr
+
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), [[], []]
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+    def training_step(self, batch):
+        images, _ = batch
+        self.seen[self.current_epoch] += batch.indices.tolist()
+        return self.weight * images.mean()
+    def on_train_end(self):
+        with open(f"{self.global_rank}.json", "w") as file:
+            json.dump(self.seen, file)
+
+if __name__ == "__main__":
+    loader = hr.ImageLoader("images", 4, hr.TrainTransform(8), device="cpu")
+    next(iter(loader))
+    options = {"accelerator": "cpu", "devices": 2, "max_epochs": 2, "barebones": True}
+    lightning.Trainer(strategy=sys.argv[1], **options).fit(Model(), loader)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn"])
+def test_lightning_gives_each_rank_its_share(tmp_path, monkeypatch, strategy):
+    write_folders(tmp_path / "images", COUNT)
+    (tmp_path / "train.py").write_text(LIGHTNING)
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    subprocess.run([sys.executable, "train.py", strategy], cwd=tmp_path, check=True, timeout=500)
+    for rank in range(2):
+        loader = tiny_loader(tmp_path / "images", rank=rank, world_size=2)
+        seen = json.loads((tmp_path / f"{rank}.json").read_text())
+        assert seen == [delivered(loader), delivered(loader)]
 
 
 def free_port():

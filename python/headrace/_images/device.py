@@ -1,5 +1,6 @@
 """Batches as torch tensors on a device."""
 
+from functools import cached_property
 from typing import Any
 
 from headrace._errors import UsageError, needs_extra
@@ -33,7 +34,11 @@ class Uploader:
 
     def __init__(self, gpu: torch.device) -> None:
         self._gpu = gpu
-        self._stream = torch.cuda.Stream(gpu)
+
+    @cached_property
+    def _stream(self) -> torch.cuda.Stream:
+        """Made late, since it starts a context on the GPU."""
+        return torch.cuda.Stream(self._gpu)
 
     def allocate(self, size: int) -> tuple[torch.Tensor, Any]:
         """Pinned bytes for the decoders, as a tensor and as an array."""
@@ -64,7 +69,12 @@ class TensorMaker:
     """Turns a batch's flat arrays into tensors on one device; on the CPU, without a copy."""
 
     def __init__(self, device: Any) -> None:
-        device = parse_device(device)
+        self._device = device
+        self.choose_device()
+
+    def choose_device(self) -> None:
+        """Takes "cuda" for the device that is current now."""
+        device = parse_device(self._device)
         self._uploader = Uploader(device) if device.type == "cuda" else None
         self.allocate = self._uploader.allocate if self._uploader else None
         """Gives the memory that a batch is decoded into, in place of the loader's own pool."""

@@ -1,5 +1,6 @@
 """The image loader."""
 
+import functools
 import os
 import weakref
 from collections.abc import Iterator, Mapping
@@ -129,6 +130,11 @@ class ImageLoader:
         shuffle_window: int | None = None,
         **listing: Any,
     ) -> None:
+        self._arguments = {
+            name: value
+            for name, value in locals().items()
+            if name not in ("self", "source", "listing")
+        }
         if on_error not in ("raise", "replace"):
             raise UsageError(f"on_error is {on_error!r}; choose from 'raise', 'replace'")
         if unknown := sorted(listing.keys() - (list_images.__kwdefaults__ or {}).keys()):
@@ -145,8 +151,6 @@ class ImageLoader:
             rank, world_size = 0, 1
         self._ranks = choose_ranks(rank, world_size)
         self._follows_framework = rank is None and world_size != 1
-        self._given_world_size = world_size
-        self._threads = threads
 
         self.transform = transform
         self._to_tensors = None if device is None else _tensor_maker(device)
@@ -194,7 +198,7 @@ class ImageLoader:
         settings = self._settings | {
             "rank": ranks.rank or 0,
             "world_size": ranks.world_size,
-            "threads": self._threads or threads_for_each_rank(),
+            "threads": self._arguments["threads"] or threads_for_each_rank(),
         }
         with checking_types("ImageLoader", settings):
             native = _core.Loader(
@@ -213,7 +217,9 @@ class ImageLoader:
         """Takes up the ranks of a process group that started after the loader was made."""
         if not self._follows_framework or ranks_of_framework() in (None, self._ranks):
             return
-        ranks = choose_ranks(None, self._given_world_size)
+        ranks = choose_ranks(None, self._arguments["world_size"])
+        if self._to_tensors:
+            self._to_tensors.choose_device()
         native = self._make_native(ranks)
         if self._iteration is not None:
             # What was read under the old ranks was not this job's share.
@@ -222,6 +228,16 @@ class ImageLoader:
             native.restore(self._native.state())
         self._native.stop()
         self._native, self._ranks, self._iteration = native, ranks, None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, as `mp.spawn` makes, finds its own rank and starts an unfinished epoch anew."""
+        state = self.state_dict()
+        if self._iteration is not None:
+            state |= {"position": 0, "earlier": ""}
+        return functools.partial(type(self), **self._arguments), (self.datasets,), state
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        self.load_state_dict(state)
 
     @property
     def dataset(self) -> ImageDataset:

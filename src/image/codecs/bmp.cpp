@@ -1,7 +1,5 @@
-#include <stb_image.h>
-
 #include <algorithm>
-#include <climits>
+#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <string>
@@ -9,8 +7,6 @@
 #include "base/error.h"
 #include "image/codecs/codec.h"
 
-// stb_image takes a cut file for a whole one, misreads short palettes and gaps before the pixels,
-// and knows no run lengths. So each file is checked here, and handed over in the plainest form.
 namespace headrace::image {
 namespace {
 
@@ -18,6 +14,7 @@ constexpr size_t kBmpFileHeader = 14;
 constexpr size_t kBmpOs2Header = 12;
 constexpr size_t kBmpPlainHeader = 40;
 constexpr size_t kBmpColors = 256;
+constexpr size_t kBmpMaskBytes = 12;
 
 enum BmpCompression : uint8_t { kBmpRaw, kBmpRuns8, kBmpRuns4, kBmpMasks };
 
@@ -72,6 +69,8 @@ std::string expand_runs(std::string_view runs, size_t width, size_t height, bool
   return pixels;
 }
 
+using BmpMasks = std::array<uint32_t, 3>;
+
 class BmpCodec final : public Codec {
  public:
   ImageInfo open(Bytes file) override {
@@ -94,20 +93,26 @@ class BmpCodec final : public Codec {
   }
 
   PixelRows read(const Rect& region, int /*reduction*/, Canvas& canvas) override {
-    const std::string plain = plain_file();
-    if (plain.size() > INT_MAX) fail_bmp("it is past the limit of 2 GiB");
-    int width = 0;
-    int height = 0;
-    const std::unique_ptr<stbi_uc, decltype(&stbi_image_free)> decoded(
-        stbi_load_from_memory(reinterpret_cast<const stbi_uc*>(plain.data()),
-                              static_cast<int>(plain.size()), &width, &height, nullptr,
-                              sizeof(Pixel)),
-        stbi_image_free);
-    if (!decoded) fail_bmp(stbi_failure_reason());
-    const PixelRows whole{reinterpret_cast<Pixel*>(decoded.get()), width_};
+    const size_t tables_end = bits_ <= 8 ? read_palette() : read_masks();
+    // Some writers leave the offset out, or forget the palette in it.
+    const size_t stated = bmp_number(file_, 10, 4);
+    const size_t offset = stated <= kBmpFileHeader + header_ ? tables_end : stated;
+    std::string_view pixels = file_.substr(std::min(offset, file_.size()));
+    std::string expanded;
+    if (has_runs()) {
+      expanded = expand_runs(pixels, width_, height_, compression_ == kBmpRuns4);
+      pixels = expanded;
+    }
+    const size_t bits = has_runs() ? 8 : bits_;
+    const size_t stride = bmp_row_bytes(width_, bits);
+    // The last row may lack its padding.
+    pixels = bmp_part(pixels, 0, stride * (height_ - 1) + ceil_div<size_t>(width_ * bits, 8));
+
     const PixelRows rows = canvas.reset(region.width, region.height);
     for (int y = 0; y < region.height; ++y) {
-      std::copy_n(whole.row(region.y + y) + region.x, region.width, rows.row(y));
+      const size_t stored = signed_height_ < 0 ? region.y + y : height_ - 1 - region.y - y;
+      const auto* row = reinterpret_cast<const uint8_t*>(pixels.data()) + stored * stride;
+      for (int x = 0; x < region.width; ++x) rows.row(y)[x] = pixel(row, region.x + x, bits);
     }
     return rows;
   }
@@ -115,48 +120,42 @@ class BmpCodec final : public Codec {
  private:
   bool has_runs() const { return compression_ == kBmpRuns8 || compression_ == kBmpRuns4; }
 
-  std::string plain_file() const {
-    const size_t header_end = kBmpFileHeader + header_;
-    size_t tables_end = header_end;
-    std::string tables;
-    constexpr size_t kMaskBytes = 12;
-    if (bits_ <= 8) {
-      const size_t entry = header_ == kBmpOs2Header ? 3 : 4;
-      const size_t count = std::min<size_t>(colors_ > 0 ? colors_ : 1U << bits_, kBmpColors);
-      tables.resize(4 * kBmpColors);
-      for (size_t i = 0; i < count; ++i) {
-        bmp_part(file_, header_end + i * entry, 3).copy(&tables[4 * i], 3);
-      }
-      tables_end += count * entry;
-    } else if (compression_ == kBmpMasks && bits_ != 24) {
-      tables = bmp_part(file_, kBmpFileHeader + kBmpPlainHeader, kMaskBytes);
-      if (tables == std::string(kMaskBytes, 0)) tables.clear();
-      if (header_ == kBmpPlainHeader) tables_end += kMaskBytes;
+  /// Returns where the palette ends. Colours past it are black.
+  size_t read_palette() {
+    const size_t start = kBmpFileHeader + header_;
+    const size_t entry = header_ == kBmpOs2Header ? 3 : 4;
+    const size_t count = std::min<size_t>(colors_ > 0 ? colors_ : 1U << bits_, kBmpColors);
+    palette_ = {};
+    for (size_t i = 0; i < count; ++i) {
+      palette_[i] = __builtin_bswap32(bmp_number(file_, start + i * entry, 3)) >> 8;
     }
-    // Some writers leave the offset out, or forget the palette in it.
-    const size_t stated = bmp_number(file_, 10, 4);
-    const size_t offset = stated <= header_end ? tables_end : stated;
-    const std::string_view rest = file_.substr(std::min(offset, file_.size()));
+    return start + count * entry;
+  }
 
-    const size_t bits = has_runs() ? 8 : bits_;
-    std::string plain = "BM";
-    const auto add = [&](size_t value, size_t length) {
-      plain.append(reinterpret_cast<const char*>(&value), length);
-    };
-    add(0, 8);
-    add(kBmpFileHeader + kBmpPlainHeader + tables.size(), 4);
-    add(kBmpPlainHeader, 4);
-    add(width_, 4);
-    add(static_cast<uint32_t>(signed_height_), 4);
-    add(1, 2);
-    add(bits, 2);
-    add(tables.size() == kMaskBytes ? kBmpMasks : kBmpRaw, 4);
-    plain.resize(kBmpFileHeader + kBmpPlainHeader);
-    plain += tables;
-    if (has_runs()) return plain += expand_runs(rest, width_, height_, compression_ == kBmpRuns4);
-    // The last row may lack its padding.
-    const size_t above = bmp_row_bytes(width_, bits) * (height_ - 1);
-    return plain += bmp_part(rest, 0, above + ceil_div<size_t>(width_ * bits, 8));
+  /// Returns where the masks end.
+  size_t read_masks() {
+    const size_t header_end = kBmpFileHeader + header_;
+    masks_ = bits_ == 16 ? BmpMasks{0x7C00, 0x3E0, 0x1F} : BmpMasks{0xFF0000, 0xFF00, 0xFF};
+    if (compression_ != kBmpMasks || bits_ == 24) return header_end;
+    BmpMasks stated{};
+    const std::string_view table = bmp_part(file_, kBmpFileHeader + kBmpPlainHeader, kBmpMaskBytes);
+    std::memcpy(stated.data(), table.data(), kBmpMaskBytes);
+    if (stated != BmpMasks{}) masks_ = stated;
+    if (std::ranges::count(masks_, 0U) > 0) fail_bmp("a colour has no bits");
+    return header_end + (header_ == kBmpPlainHeader ? kBmpMaskBytes : 0);
+  }
+
+  Pixel pixel(const uint8_t* row, size_t x, size_t bits) const {
+    const uint8_t* at = row + x * bits / 8;
+    if (bits <= 8) return palette_[(*at >> (8 - bits - x * bits % 8)) & ((1U << bits) - 1)];
+    if (bits == 24) return at[2] | at[1] << 8 | at[0] << 16;
+    uint32_t value = 0;
+    std::memcpy(&value, at, bits / 8);
+    Pixel result = 0;
+    for (size_t c = 0; c < masks_.size(); ++c) {
+      result |= static_cast<Pixel>(uint64_t{value & masks_[c]} * 255 / masks_[c]) << 8 * c;
+    }
+    return result;
   }
 
   std::string_view file_;
@@ -167,6 +166,8 @@ class BmpCodec final : public Codec {
   uint32_t bits_ = 0;
   uint32_t compression_ = 0;
   uint32_t colors_ = 0;
+  std::array<Pixel, kBmpColors> palette_{};
+  BmpMasks masks_{};  ///< Of red, green and blue.
 };
 
 }  // namespace

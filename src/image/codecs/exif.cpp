@@ -1,5 +1,7 @@
 #include "image/codecs/exif.h"
 
+#include <algorithm>
+#include <array>
 #include <cctype>
 #include <cstdint>
 #include <optional>
@@ -20,15 +22,22 @@ std::optional<size_t> orientation_in_exif(std::string_view tiff) {
   };
   constexpr size_t kOrientationTag = 0x112;
   constexpr size_t kEntryBytes = 12;
-  constexpr size_t kLong = 4;
-  constexpr size_t kSignedLong = 9;
+  // For each of TIFF's types that Pillow reads as a whole number or a fraction; otherwise 0.
+  constexpr auto kTypeBytes = std::to_array<size_t>({0, 0, 0, 2, 4, 8, 1, 0, 2, 4, 8});
   const size_t directory = number(4, 4);
   std::optional<size_t> value;
   for (size_t i = 0, count = number(directory, 2); i < count; ++i) {
     const size_t entry = directory + 2 + i * kEntryBytes;
     if (number(entry, 2) != kOrientationTag) continue;
     const size_t type = number(entry + 2, 2);
-    value = number(entry + 8, type == kLong || type == kSignedLong ? 4 : 2);
+    const size_t bytes = type < kTypeBytes.size() ? kTypeBytes[type] : 0;
+    const size_t values = number(entry + 4, 4);
+    if (values == 0) continue;
+    // Values that do not fit in the entry are elsewhere.
+    const size_t at = bytes * values > 4 ? number(entry + 8, 4) : entry + 8;
+    const size_t above = number(at, std::min<size_t>(bytes, 4));
+    const size_t below = bytes == 8 ? number(at + 4, 4) : 1;
+    value = below > 0 && above % below == 0 ? above / below : 0;
   }
   return value;
 }

@@ -1,10 +1,9 @@
-#include <iconv.h>
-
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "base/utf8.h"
 #include "image/sources/columns.h"
 #include "image/sources/url_table.h"
 
@@ -235,16 +234,7 @@ class DecimalCommas {
 };
 
 void check_utf8(std::string_view cell) {
-  if (std::ranges::all_of(cell, [](char c) { return (c & 0x80) == 0; })) return;
-  thread_local const std::unique_ptr<void, decltype(&iconv_close)> converter(
-      iconv_open("UTF-8", "UTF-8"), iconv_close);
-  std::string copy(cell);
-  char* in = const_cast<char*>(cell.data());
-  char* out = copy.data();
-  size_t in_left = cell.size();
-  size_t out_left = copy.size();
-  iconv(converter.get(), &in, &in_left, &out, &out_left);
-  if (in_left != 0) fail(ErrorKind::kInvalidData, "not UTF-8; save the table as 'CSV UTF-8'");
+  if (!is_utf8(cell)) fail(ErrorKind::kInvalidData, "not UTF-8; save the table as 'CSV UTF-8'");
 }
 
 }  // namespace

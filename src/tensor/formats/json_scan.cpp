@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/utf8.h"
 #include "tensor/formats/limits.h"
 #include "tensor/formats/structure.h"
 
@@ -111,16 +112,6 @@ std::string without_python_numbers(std::string json) {
     }
   }
   return json;
-}
-
-bool is_utf8(std::string_view text) {
-  if (std::ranges::all_of(text, [](char c) { return static_cast<uint8_t>(c) < 0x80; })) return true;
-  try {
-    Json(text).dump();
-    return true;
-  } catch (const Json::type_error&) {
-    return false;
-  }
 }
 
 std::string quote_json(std::string_view text) {

@@ -29,8 +29,6 @@ void scan_json(std::string_view json, const std::function<void(const JsonEvent&)
 /// Python writes NaN and Infinity, which JSON lacks. This puts a zero of the same width for each.
 std::string without_python_numbers(std::string json);
 
-bool is_utf8(std::string_view text);
-
 /// `text` as a JSON string. Throws kUsage unless it is UTF-8.
 std::string quote_json(std::string_view text);
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "base/utf8.h"
 #include "tensor/formats/json_scan.h"
 #include "tensor/formats/limits.h"
 #include "tensor/formats/numpy_values.h"
