@@ -31,7 +31,7 @@ all:
 demo: all
 	build/headrace run quick
 
-$(VENV)/installed: requirements-dev.txt
+$(VENV)/installed: requirements-dev.txt requirements-no-deps.txt
 	@scripts/install-packages --dev
 	scripts/make-venv $(VENV)
 	@touch $@

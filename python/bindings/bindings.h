@@ -56,6 +56,7 @@ void bind_load(nb::module_& module);
 void bind_identity(nb::module_& module);
 void bind_values(nb::module_& module);
 void bind_generated(nb::module_& module);
+void bind_checkpoint_series(nb::module_& module);
 void bind_save(nb::module_& module);
 void bind_files(nb::module_& module);
 

@@ -108,6 +108,8 @@ void bind_checkpoint(nb::module_& module) {
   nb::class_<IoCounters>(module, "IoCounters", "What was asked of a store, retries included.")
       .def(nb::init<>())
       .def_prop_ro("bytes_read", [](const IoCounters& self) { return self.bytes_read.load(); })
+      .def_prop_ro("bytes_written",
+                   [](const IoCounters& self) { return self.bytes_written.load(); })
       .def_prop_ro("requests", [](const IoCounters& self) { return self.requests.load(); })
       .def_prop_ro("retries", [](const IoCounters& self) { return self.retries.load(); });
   nb::class_<Checkpoint>(module, "Checkpoint", nb::dynamic_attr(),

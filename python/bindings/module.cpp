@@ -26,4 +26,5 @@ NB_MODULE(_core, module) {
   bind_values(module);
   bind_generated(module);
   bind_save(module);
+  bind_checkpoint_series(module);
 }

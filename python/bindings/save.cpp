@@ -73,9 +73,11 @@ Extents pairs_of(const std::vector<Extent>& extents) {
 class Destination {
  public:
   Destination(const std::string& url, const StorageOptions& storage_options, bool overwrite,
-              bool sync, bool verify)
+              bool sync, bool verify, const std::string& save_id)
       : location_(open_location(url, storage_options)),
-        options_{.overwrite = overwrite, .sync = sync, .verify = verify} {}
+        options_{.overwrite = overwrite, .sync = sync, .verify = verify, .save_id = save_id} {}
+
+  const IoCounters& counters() const { return counters_; }
 
   void check_dcp() const {
     run([&](const IoContext& io) { check_dcp_destination(location_, options_, io); });
@@ -120,12 +122,13 @@ class Destination {
   }
 
  private:
-  static void run(const std::function<void(const IoContext&)>& work) {
-    run_interruptibly([&](std::stop_token stop) { work({std::move(stop)}); });
+  void run(const std::function<void(const IoContext&)>& work) const {
+    run_interruptibly([&](std::stop_token stop) { work({std::move(stop), &counters_}); });
   }
 
   Location location_;
   SaveOptions options_;
+  mutable IoCounters counters_;
 };
 
 }  // namespace
@@ -136,8 +139,10 @@ void bind_save(nb::module_& module) {
       .def("add", &Sources::add, "name"_a, "dtype"_a, "shape"_a, "address"_a)
       .def("stage_through", &Sources::stage_through, "fill"_a, "address"_a, "size"_a);
   nb::class_<Destination>(module, "Destination")
-      .def(nb::init<const UrlText&, const StorageOptions&, bool, bool, bool>(), "url"_a,
-           "storage_options"_a, "overwrite"_a, "sync"_a, "verify"_a = true)
+      .def(nb::init<const UrlText&, const StorageOptions&, bool, bool, bool, const std::string&>(),
+           "url"_a, "storage_options"_a, "overwrite"_a, "sync"_a, "verify"_a = true,
+           "save_id"_a = "")
+      .def_prop_ro("counters", &Destination::counters)
       .def("check_dcp", &Destination::check_dcp)
       .def("write_dcp", &Destination::write_dcp, "rank"_a, "archives"_a, "sources"_a)
       .def("publish_dcp", &Destination::publish, "metadata"_a, "files"_a)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -124,6 +125,9 @@ struct StoreCapabilities {
   bool ranges = true;
 };
 
+/// Chooses among the objects of a folder, by their names within it.
+using NameFilter = std::function<bool(std::string_view name)>;
+
 /// A flat space of keys: one bucket, one Hub revision, one web server or the local file system.
 /// Thread-safe. Failures are Errors that name the object's URL.
 class Store {
@@ -154,6 +158,12 @@ class Store {
                                               const IoContext& io) = 0;
   /// Removing what does not exist succeeds.
   virtual void remove(const std::string& key, const IoContext& io) = 0;
+  /// Removes what killed writers left of the `chosen` objects in `folder`, which ends in '/'. A
+  /// writer that is still at work on one of them fails.
+  virtual void abort_uploads(const std::string& /*folder*/, const NameFilter& /*chosen*/,
+                             const IoContext& /*io*/) {}
+  /// Only a file system has empty folders. Any other folder stays.
+  virtual void remove_empty_folder(const std::string& /*folder*/) {}
 
   /// What this store has looked up at a cost to a quota: the Hub's commit, listings and locations
   /// of files. Empty for other stores. It may hold signed URLs, so it is never shown or stored.

@@ -18,8 +18,6 @@ namespace {
 constexpr int kRemovingThreads = 32;
 
 using FileNames = std::set<std::string>;
-/// The least size of each data file.
-using FileEnds = std::map<std::string, uint64_t>;
 
 /// Unset if the folder has none.
 std::optional<std::string> stored_metadata(const Location& folder, const IoContext& io) {
@@ -79,30 +77,8 @@ std::vector<std::string> remove_files(const Location& folder, const FileNames& n
   return remaining;
 }
 
-/// Makes the checks that opening makes of `bytes`.
-FileEnds check_metadata(std::string_view bytes) {
-  if (bytes.size() > limits::kDcpMetadataBytes) {
-    fail(ErrorKind::kInvalidData, "its metadata is past the limit of {}",
-         format_bytes(limits::kDcpMetadataBytes));
-  }
-  const DcpMetadata metadata = parse_dcp_metadata(bytes);
-  check_tiling(metadata);
-  structure_of(metadata.paths);
-  std::vector<uint64_t> ends(metadata.files.size());
-  const auto extend = [&](const auto& item) {
-    ends[item.object] = std::max(ends[item.object], item.offset + item.archive_size);
-  };
-  for (const auto& [name, value] : metadata.values) {
-    if (value.archive_size != 0) extend(value);
-  }
-  for (const auto& [name, tensor] : metadata.tensors) std::ranges::for_each(tensor.chunks, extend);
-  FileEnds named;
-  for (size_t i = 0; i < ends.size(); ++i) named.emplace(metadata.files[i], ends[i]);
-  return named;
-}
-
 /// Throws kNotFound if a data file is gone or too short.
-void check_data_files(const Location& folder, const FileEnds& ends, const FileNames& replaced,
+void check_data_files(const Location& folder, const DcpFileEnds& ends, const FileNames& replaced,
                       const IoContext& io) {
   const Folder present(folder, io);
   if (!present.is_listed()) return;
@@ -157,6 +133,27 @@ std::vector<std::string> remove_replaced(const Location& folder, std::string_vie
 
 }  // namespace
 
+DcpFileEnds check_dcp_metadata(std::string_view bytes) {
+  if (bytes.size() > limits::kDcpMetadataBytes) {
+    fail(ErrorKind::kInvalidData, "its metadata is past the limit of {}",
+         format_bytes(limits::kDcpMetadataBytes));
+  }
+  const DcpMetadata metadata = parse_dcp_metadata(bytes);
+  check_tiling(metadata);
+  structure_of(metadata.paths);
+  std::vector<uint64_t> ends(metadata.files.size());
+  const auto extend = [&](const auto& item) {
+    ends[item.object] = std::max(ends[item.object], item.offset + item.archive_size);
+  };
+  for (const auto& [name, value] : metadata.values) {
+    if (value.archive_size != 0) extend(value);
+  }
+  for (const auto& [name, tensor] : metadata.tensors) std::ranges::for_each(tensor.chunks, extend);
+  DcpFileEnds named;
+  for (size_t i = 0; i < ends.size(); ++i) named.emplace(metadata.files[i], ends[i]);
+  return named;
+}
+
 void discard_dcp_data(const Location& folder, const std::vector<std::string>& files,
                       const IoContext& io) {
   FileNames unused(files.begin(), files.end());
@@ -175,9 +172,9 @@ std::vector<std::string> publish_dcp(const Location& folder, std::string_view me
                                      const SaveOptions& options, const IoContext& io) {
   ReplacedCheckpoint replaced;
   if (options.overwrite) replaced = find_replaced(folder, io);
-  FileEnds ends;
+  DcpFileEnds ends;
   try {
-    ends = check_metadata(metadata);
+    ends = check_dcp_metadata(metadata);
     check_data_files(folder, ends, replaced.files, io);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kInvalidData && error.kind() != ErrorKind::kNotFound) throw;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,6 +24,12 @@ DcpDataFile write_dcp_data(const Location& folder, int rank,
                            std::span<const std::string_view> archives,
                            std::span<const TensorSource> tensors, const Staging& staging,
                            const SaveOptions& options, const IoContext& io);
+
+/// The least size of each data file, by name.
+using DcpFileEnds = std::map<std::string, uint64_t>;
+
+/// Makes the checks that opening makes of `bytes`, and throws kInvalidData.
+DcpFileEnds check_dcp_metadata(std::string_view bytes);
 
 /// The last step of every DCP save. Checks that `metadata` would open, makes it the folder's
 /// checkpoint in one step, reads it back, and then removes the data of the one that it replaced.

@@ -14,7 +14,8 @@ namespace {
 std::string write_data_file(const Location& folder, int rank, const ObjectBuilder& object,
                             const Staging& staging, SaveOptions options, const IoContext& io) {
   if (object.size() == 0) return "";
-  std::string name = fmt::format("__{}_{}{}", rank, random_token(), kDcpDataSuffix);
+  std::string name =
+      fmt::format("__{}_{}{}{}", rank, options.save_id, random_token(), kDcpDataSuffix);
   options.overwrite = true;  // The name is fresh, and a plain write can be retried safely.
   object.write(folder.child(name), staging, options, io);
   return name;

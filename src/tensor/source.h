@@ -42,6 +42,8 @@ struct SaveOptions {
   bool sync = true;
   /// Whether uploads carry checksums, which the store checks.
   bool verify = true;
+  /// Goes into the names of DCP data files. See `CheckpointSeries`.
+  std::string save_id;
 };
 
 }  // namespace headrace

@@ -24,7 +24,7 @@ void s3_reply(std::string_view input) {
   s3::parse_error(input);
   try_each([&] { s3::parse_listing(input); },
            [&] { s3::parse_field(input, "InitiateMultipartUploadResult", "UploadId"); },
-           [&] { s3::parse_parts(input); });
+           [&] { s3::parse_parts(input); }, [&] { s3::parse_uploads(input); });
 }
 
 void gcs_reply(std::string_view input) {

@@ -131,6 +131,31 @@ TEST(S3, ListedKeysAreDecodedOnlyIfTheReplySaysSo) {
   EXPECT_FAILS(s3::parse_listing("<ListBucketResult><Contents>"), kInvalidData, "ListBucketResult");
 }
 
+TEST(S3, OnlyChosenUploadsAreAbortedOnEveryPage) {
+  const MockServer server([](const MockRequest& request) {
+    if (request.method == "DELETE") return reply(204);
+    const bool is_first = request.index == 0;
+    return reply(200, {},
+                 fmt::format("<ListMultipartUploadsResult><IsTruncated>{0}</IsTruncated>"
+                             "<NextKeyMarker>run/b</NextKeyMarker>"
+                             "<NextUploadIdMarker>8</NextUploadIdMarker>"
+                             "<Upload><Key>run/a</Key><UploadId>{1}</UploadId></Upload>"
+                             "<Upload><Key>run/b</Key><UploadId>8</UploadId></Upload>"
+                             "<Upload><Key>far/a</Key><UploadId>9</UploadId></Upload>"
+                             "</ListMultipartUploadsResult>",
+                             is_first, request.index));
+  });
+  file_on(server).store->abort_uploads("run/", [](auto name) { return name == "a"; }, {});
+  const auto target = [](auto matcher) { return Field(&MockRequest::target, matcher); };
+  EXPECT_THAT(server.requests(),
+              ElementsAre(target(testing::HasSubstr("uploads")), target("/bucket/run/a?uploadId=0"),
+                          target(testing::HasSubstr("upload-id-marker=8")),
+                          target("/bucket/run/a?uploadId=2")));
+  EXPECT_FAILS(s3::parse_uploads("<ListMultipartUploadsResult><Upload><Key>a</Key></Upload>"
+                                 "</ListMultipartUploadsResult>"),
+               kInvalidData, "lacks a key or id");
+}
+
 TEST(S3, ARefusedStatIsExplained) {
   const MockServer server([](const MockRequest& request) {
     return request.method == "HEAD" ? reply(403) : s3_error(403, "SignatureDoesNotMatch");

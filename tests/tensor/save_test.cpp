@@ -123,6 +123,56 @@ TEST_F(Save, AFailedWriteOfTheMetadataKeepsTheOldCheckpoint) {
   EXPECT_EQ(saved_step(), 1);
 }
 
+TEST_F(Save, DataThatHasVanishedReplacesNothing) {
+  save_checkpoint(folder_, Format::kDcp, at_step(1), {}, {});
+  const std::string receipt = write_dcp_part(folder_, 0, at_step(2), kOverwrite, {});
+  std::filesystem::remove(dir_ / parse_dcp_metadata(receipt).files.front());
+  EXPECT_FAILS(commit_dcp(folder_, {&receipt, 1}, std::nullopt, kOverwrite, {}), kUsage,
+               "is missing or cut off");
+  EXPECT_EQ(saved_step(), 1);
+}
+
+TEST_F(Save, RanksMaySaveToDisksOfTheirOwn) {
+  const std::vector<std::string> receipts = {
+      write_dcp_part(folder_, 0, columns(0, 20), {}, {}),
+      write_dcp_part(folder_.child("other"), 1, columns(20, 30), {}, {})};
+  commit_dcp(folder_, receipts, std::nullopt, {}, {});
+  std::filesystem::copy(dir_ / "other", dir_.path());
+  EXPECT_EQ(load(folder_), numbers_);
+}
+
+TEST_F(Save, MetadataThatComesBackDamagedIsTakenBack) {
+  save_checkpoint(folder_, Format::kDcp, at_step(1), {}, {});
+  int writes = 0;
+  const Location damaging = test::WrappedStore::at(dir_.path(), [&](auto operation, auto& key) {
+    if (!key.ends_with(kDcpMetadataName)) return;
+    if (operation == "write") ++writes;
+    if (operation == "read" && writes == 1) std::filesystem::resize_file(key, 40);
+  });
+  EXPECT_FAILS(save_checkpoint(damaging, Format::kDcp, at_step(2), kOverwrite, {}), kUnavailable,
+               "the old checkpoint was put back");
+  EXPECT_EQ(saved_step(), 1);
+}
+
+TEST_F(Save, ARefusedCommitRemovesNothingThatIsInUse) {
+  const std::string receipt = write_dcp_part(folder_, 0, at_step(1), {}, {});
+  commit_dcp(folder_, {&receipt, 1}, std::nullopt, {}, {});
+  const std::vector<std::string> twice = {receipt, receipt};
+  EXPECT_FAILS(commit_dcp(folder_, twice, std::nullopt, kOverwrite, {}), kUsage,
+               "nothing was saved");
+  EXPECT_EQ(saved_step(), 1);
+}
+
+TEST_F(Save, ReplacingLeavesTheFilesOfSubfolders) {
+  write_file(dir_ / "base/__0_0.distcp", "part of another checkpoint");
+  const DcpMetadata metadata{.files = {"base/__0_0.distcp"},
+                             .values = {{"step", {.archive_size = 1}}},
+                             .paths = {{"step", {"step"}}}};
+  write_file(dir_ / ".metadata", encode_dcp_metadata(metadata));
+  save_checkpoint(folder_, Format::kDcp, at_step(1), kOverwrite, {});
+  EXPECT_TRUE(std::filesystem::exists(dir_ / "base/__0_0.distcp"));
+}
+
 TEST_F(Save, MetadataCannotNameOrRemoveAFileOutsideItsFolder) {
   write_file(dir_ / "other.distcp", "not part of it");
   const Location inner = folder_.child("inner");

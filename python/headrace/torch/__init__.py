@@ -4,10 +4,23 @@ from headrace._errors import needs_extra
 
 with needs_extra("torch"):
     from headrace._load import LoadStats
+    from headrace.torch._checkpoints import Checkpoints
+    from headrace.torch._install import install
     from headrace.torch._iterate import iter_tensors
     from headrace.torch._load import load, load_into
     from headrace.torch._reader import Reader
     from headrace.torch._save import save
-    from headrace.torch._writer import Writer
+    from headrace.torch._writer import SaveStats, Writer
 
-__all__ = ["LoadStats", "Reader", "Writer", "iter_tensors", "load", "load_into", "save"]
+__all__ = [
+    "Checkpoints",
+    "LoadStats",
+    "Reader",
+    "SaveStats",
+    "Writer",
+    "install",
+    "iter_tensors",
+    "load",
+    "load_into",
+    "save",
+]

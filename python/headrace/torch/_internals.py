@@ -1,10 +1,13 @@
 """Every private name of torch that Headrace uses. One that is gone fails here, by name."""
 
 import datetime
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed.checkpoint import state_dict_loader, state_dict_saver
 
 from headrace._errors import needs_internals
 
@@ -12,7 +15,15 @@ with needs_internals("torch", torch.__version__):
     from torch.distributed._shard.sharded_tensor import ShardedTensor
     from torch.distributed.checkpoint.filesystem import _StorageInfo as StorageInfo
 
-__all__ = ["ShardedTensor", "StorageInfo", "backend_timeout", "storage_identity", "untyped_storage"]
+__all__ = [
+    "ShardedTensor",
+    "StorageInfo",
+    "backend_timeout",
+    "storage_identity",
+    "untyped_storage",
+    "wrap_process_saves",
+    "wrap_storage_setup",
+]
 
 
 def backend_timeout(group: dist.ProcessGroup, device: torch.device) -> datetime.timedelta:
@@ -36,3 +47,21 @@ def untyped_storage(storage: torch.TypedStorage) -> tuple[torch.UntypedStorage, 
     with needs_internals("torch", torch.__version__):
         kind = getattr(torch, storage._pickle_storage_type())
         return storage._untyped_storage, kind, storage._size()
+
+
+def wrap_storage_setup(wrapper: Callable[..., Any]) -> None:
+    """Of the function by which DCP chooses a reader or writer, which `wrapper` gets first."""
+    modules: list[Any] = [state_dict_saver, state_dict_loader]
+    with needs_internals("torch", torch.__version__):
+        stock = [module._storage_setup for module in modules]
+    for module, function in zip(modules, stock, strict=True):
+        module._storage_setup = functools.partial(wrapper, function)
+
+
+def wrap_process_saves(wrapper: Callable[..., Any]) -> None:
+    """Likewise, of the method that hands an `async_save` to another process."""
+    if hasattr(state_dict_saver, "AsyncCheckpointerType"):  # From torch 2.7.
+        with needs_internals("torch", torch.__version__):
+            executor: Any = state_dict_saver._ProcessBasedAsyncCheckpointExecutor
+            stock = executor.execute_save
+        executor.execute_save = lambda *args, **kwargs: wrapper(stock, *args, **kwargs)

@@ -1,12 +1,15 @@
 """A storage writer for torch.distributed.checkpoint."""
 
+import contextlib
 import copy
 import dataclasses
 import io
 import os
 import pickle
+import time
 import uuid
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -32,6 +35,16 @@ from headrace._open import StorageOptions, Url, text_options
 from headrace.torch._internals import StorageInfo
 from headrace.torch._snapshot import snapshot
 from headrace.torch._sources import DEFAULT_MEMORY_BUDGET, is_dense, sources_of
+
+
+@dataclasses.dataclass
+class SaveStats:
+    """What one rank did for a save. Requests are counted as a server would, retries included."""
+
+    bytes_written: int = 0
+    num_requests: int = 0
+    retries: int = 0
+    seconds: float = 0.0  # Spent writing, and not on planning or waiting for other ranks.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,7 +163,8 @@ class Writer(StorageWriter, BlockingAsyncStager):
     The save is complete or invisible. With `overwrite`, a checkpoint that is already at `url` stays
     loadable until the new one is whole. `memory_budget` bounds the bytes that a rank takes for
     tensors that are on a device, not contiguous, or made by a custom planner. `sync` makes local
-    files reach the disk. With `verify`, uploads carry checksums that the store checks.
+    files reach the disk. With `verify`, uploads carry checksums that the store checks. `stats`
+    describes this rank's last save, unless that ran in another process.
     """
 
     def __init__(
@@ -173,11 +187,21 @@ class Writer(StorageWriter, BlockingAsyncStager):
         self._verify = verify
         self._is_coordinator = True
         self._rank = 0
+        self._save_id = ""  # Set by `Checkpoints`.
+        self.stats = SaveStats()
 
-    def _destination(self) -> _core.Destination:
-        return _core.Destination(
-            self._url, self._storage_options, self._overwrite, self._sync, self._verify
-        )
+    @contextlib.contextmanager
+    def _destination(self) -> Iterator[_core.Destination]:
+        options = self._overwrite, self._sync, self._verify, self._save_id
+        destination = _core.Destination(self._url, self._storage_options, *options)
+        start = time.monotonic()
+        try:
+            yield destination
+        finally:
+            self.stats.bytes_written += destination.counters.bytes_written
+            self.stats.num_requests += destination.counters.requests
+            self.stats.retries += destination.counters.retries
+            self.stats.seconds += time.monotonic() - start
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: Url) -> bool:
@@ -204,10 +228,12 @@ class Writer(StorageWriter, BlockingAsyncStager):
             )
         self._is_coordinator = is_coordinator
         self._rank = kwargs.get("rank") or 0
+        self.stats = SaveStats()
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
         if self._is_coordinator:
-            self._destination().check_dcp()
+            with self._destination() as destination:
+                destination.check_dcp()
         return plan
 
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
@@ -215,8 +241,8 @@ class Writer(StorageWriter, BlockingAsyncStager):
         return plans
 
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[WriteResult]]:
-        files = _DataFiles(self._destination(), self._rank, self._memory_budget)
-        with changing(self._url):
+        with changing(self._url), self._destination() as destination:
+            files = _DataFiles(destination, self._rank, self._memory_budget)
             # Each item is resolved once, in order and on this thread, as planners expect.
             for item in plan.items:
                 lasts = _gives_the_state_itself(planner, item)
@@ -234,8 +260,8 @@ class Writer(StorageWriter, BlockingAsyncStager):
         if version := getattr(filesystem, "CURRENT_DCP_VERSION", None):  # From torch 2.9.
             complete.version = version
         files = sorted({place.relative_path for place in places.values()})
-        with changing(self._url):
-            remaining = self._destination().publish_dcp(pickle.dumps(complete), files)
+        with changing(self._url), self._destination() as destination:
+            remaining = destination.publish_dcp(pickle.dumps(complete), files)
         if remaining:
             warnings.warn(
                 f"the save is complete, but {len(remaining)} files of the checkpoint that it "

@@ -8,6 +8,7 @@
 #include "store/remote/known_checksums.h"
 #include "store/remote/ranged_read.h"
 #include "store/remote/write_settings.h"
+#include "store/s3/abort_uploads.h"
 #include "store/s3/error_codes.h"
 
 namespace headrace::gcs {
@@ -99,21 +100,7 @@ class GcsStore final : public remote::RemoteStore {
   }
 
   ListPage list(const ListRequest& request, const IoContext& io) override {
-    http::Query query{{"prefix", request.prefix},
-                      {"fields", "items(name,size,generation,crc32c),prefixes,nextPageToken"}};
-    if (!request.recursive) query.emplace_back("delimiter", "/");
-    if (!request.start_after.empty()) query.emplace_back("startOffset", request.start_after);
-    if (!request.page_token.empty()) query.emplace_back("pageToken", request.page_token);
-    ListPage page;
-    const auto note = [this](const StoredObject& object) {
-      if (object.checksum && object.info.size >= kMinNotedBytes)
-        known_checksums_->note(object.info, object.checksum);
-    };
-    perform(*this,
-            {.key = request.prefix,
-             .request = {.url = "/storage/v1/b/" + bucket_ + "/o" + http::query_string(query)},
-             .parse = [&](const http::Reply& reply) { page = parse_listing(reply.body, note); }},
-            io);
+    ListPage page = list_with_parts(request, io);
     // startOffset includes its own key.
     std::erase_if(page.objects, [&](const ObjectInfo& object) {
       return object.key <= request.start_after || object.key.ends_with(kPartSuffix);
@@ -139,7 +126,40 @@ class GcsStore final : public remote::RemoteStore {
     if (!key.empty()) perform(*this, {key, {"DELETE", object_path(bucket_, key)}, {404}}, io);
   }
 
+  void abort_uploads(const std::string& folder, const NameFilter& chosen,
+                     const IoContext& io) override {
+    ListRequest request{.prefix = folder, .recursive = false};
+    do {
+      const ListPage page = remote::checked_page(*this, request, list_with_parts(request, io));
+      for (const ObjectInfo& object : page.objects) {
+        const auto whole = whole_of_part(std::string_view(object.key).substr(folder.size()));
+        if (whole && chosen(*whole)) remove(object.key, io);
+      }
+      request.page_token = page.next_page_token;
+    } while (!request.page_token.empty());
+    s3::abort_multipart_uploads(*this, '/' + bucket_, folder, chosen, io);
+  }
+
  private:
+  ListPage list_with_parts(const ListRequest& request, const IoContext& io) {
+    http::Query query{{"prefix", request.prefix},
+                      {"fields", "items(name,size,generation,crc32c),prefixes,nextPageToken"}};
+    if (!request.recursive) query.emplace_back("delimiter", "/");
+    if (!request.start_after.empty()) query.emplace_back("startOffset", request.start_after);
+    if (!request.page_token.empty()) query.emplace_back("pageToken", request.page_token);
+    ListPage page;
+    const auto note = [this](const StoredObject& object) {
+      if (object.checksum && object.info.size >= kMinNotedBytes)
+        known_checksums_->note(object.info, object.checksum);
+    };
+    perform(*this,
+            {.key = request.prefix,
+             .request = {.url = "/storage/v1/b/" + bucket_ + "/o" + http::query_string(query)},
+             .parse = [&](const http::Reply& reply) { page = parse_listing(reply.body, note); }},
+            io);
+    return page;
+  }
+
   /// Each of the two requests needs a permission that a writer may lack. The upload's own refusal
   /// then tells.
   void refuse_zonal_bucket(const std::string& key, const IoContext& io) {

@@ -218,6 +218,12 @@ class Upload final : public remote::UploadProtocol {
 
 }  // namespace
 
+std::optional<std::string_view> whole_of_part(std::string_view name) {
+  if (!name.ends_with(kPartSuffix)) return std::nullopt;
+  name.remove_suffix(kPartSuffix.size());
+  return name.substr(0, name.rfind('.'));
+}
+
 std::string object_path(const std::string& bucket, const std::string& key) {
   return fmt::format("/storage/v1/b/{}/o/{}", bucket, http::percent_encode(key));
 }

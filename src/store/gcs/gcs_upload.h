@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -11,6 +12,9 @@ namespace headrace::gcs {
 /// Ends the name of every temporary object of an upload, so that a lifecycle rule can match it.
 /// Listings leave those out.
 inline constexpr std::string_view kPartSuffix = ".headrace-part";
+
+/// The name of the object that a temporary one was meant for. Unset for any other name.
+std::optional<std::string_view> whole_of_part(std::string_view name);
 
 /// An object's path in the JSON API.
 std::string object_path(const std::string& bucket, const std::string& key);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <filesystem>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -20,6 +21,15 @@ constexpr uint64_t kBlockBytes = 16 * kMiB;
 
 std::string parent_of(const std::string& path) {
   return path.substr(0, std::max<size_t>(path.rfind('/'), 1));
+}
+
+/// It ends in the file's name, so that what a kill leaves can be traced to its writer.
+std::string temporary_for(const std::string& path) {
+  constexpr size_t kMaxNameBytes = 80;
+  std::string name = path.substr(path.rfind('/') + 1, kMaxNameBytes);
+  // Some file systems refuse half of a character.
+  std::ranges::replace_if(name, [](unsigned char c) { return c > 0x7f; }, '_');
+  return fmt::format("{}/{}{}-{}", parent_of(path), kTemporaryPrefix, random_token(), name);
 }
 
 void create_folders(const std::string& path) {
@@ -61,7 +71,7 @@ class FileWriter final : public ObjectWriter {
       : path_(path),
         target_(options.overwrite ? follow_links(path) : path),
         folder_(parent_of(target_)),
-        temporary_(fmt::format("{}/{}{}", folder_, kTemporaryPrefix, random_token())),
+        temporary_(temporary_for(target_)),
         options_(options),
         io_(std::move(io)) {
     struct stat existing{};
@@ -137,6 +147,19 @@ class FileWriter final : public ObjectWriter {
 std::unique_ptr<ObjectWriter> write_file_object(const std::string& path,
                                                 const WriteOptions& options, const IoContext& io) {
   return std::make_unique<FileWriter>(path, options, io);
+}
+
+void remove_temporaries(const std::string& folder, const NameFilter& chosen) {
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    const size_t dash = name.find('-', kTemporaryPrefix.size());
+    if (!name.starts_with(kTemporaryPrefix) || dash == std::string::npos) continue;
+    if (chosen(name.substr(dash + 1)) && unlink(entry->path().c_str()) != 0 && errno != ENOENT) {
+      fail_errno(folder + name, "remove");
+    }
+  }
 }
 
 }  // namespace headrace::local

@@ -22,4 +22,7 @@ ListPage list_files(const ListRequest& request, const IoContext& io);
 std::unique_ptr<ObjectWriter> write_file_object(const std::string& path,
                                                 const WriteOptions& options, const IoContext& io);
 
+/// See `Store::abort_uploads`. `chosen` sees only the start of a very long name.
+void remove_temporaries(const std::string& folder, const NameFilter& chosen);
+
 }  // namespace headrace::local

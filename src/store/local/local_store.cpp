@@ -187,6 +187,13 @@ class LocalStore final : public Store {
     if (io.counters != nullptr) ++io.counters->requests;
     if (unlink(key.c_str()) != 0 && errno != ENOENT && errno != ENOTDIR) fail_errno(key, "remove");
   }
+
+  void abort_uploads(const std::string& folder, const NameFilter& chosen,
+                     const IoContext& /*io*/) override {
+    local::remove_temporaries(folder, chosen);
+  }
+
+  void remove_empty_folder(const std::string& folder) override { rmdir(folder.c_str()); }
 };
 
 }  // namespace

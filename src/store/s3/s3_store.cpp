@@ -4,6 +4,7 @@
 #include "store/remote/checksum_text.h"
 #include "store/remote/known_checksums.h"
 #include "store/remote/ranged_read.h"
+#include "store/s3/abort_uploads.h"
 #include "store/s3/configuration.h"
 #include "store/s3/error_codes.h"
 #include "store/s3/s3_upload.h"
@@ -100,6 +101,11 @@ class S3Store final : public remote::RemoteStore {
   void remove(const std::string& key, const IoContext& io) override {
     // Without a key, the request would remove the bucket.
     if (!key.empty()) perform(*this, {key, {"DELETE", object_path(key)}, {404}}, io);
+  }
+
+  void abort_uploads(const std::string& folder, const NameFilter& chosen,
+                     const IoContext& io) override {
+    abort_multipart_uploads(*this, "", folder, chosen, io);
   }
 
  private:

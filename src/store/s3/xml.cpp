@@ -86,6 +86,24 @@ PartPage parse_parts(std::string_view body) {
   return page;
 }
 
+UploadPage parse_uploads(std::string_view body) {
+  pugi::xml_document document;
+  const pugi::xml_node root = load_root(document, body, "ListMultipartUploadsResult");
+  UploadPage page;
+  for (const pugi::xml_node entry : root.children("Upload")) {
+    OpenUpload upload{entry.child_value("Key"), entry.child_value("UploadId")};
+    // Without an id, the request that aborts it could be taken for the object's removal.
+    if (upload.key.empty() || upload.id.empty()) {
+      fail(ErrorKind::kInvalidData, "a listed upload lacks a key or id");
+    }
+    page.uploads.push_back(std::move(upload));
+  }
+  if (root.child("IsTruncated").text().as_bool()) {
+    page.next = {root.child_value("NextKeyMarker"), root.child_value("NextUploadIdMarker")};
+  }
+  return page;
+}
+
 std::string completion_document(const std::vector<ListedPart>& parts) {
   pugi::xml_document document;
   pugi::xml_node root = document.append_child("CompleteMultipartUpload");

@@ -35,6 +35,18 @@ struct PartPage {
 };
 PartPage parse_parts(std::string_view body);
 
+struct OpenUpload {
+  std::string key;
+  std::string id;
+
+  bool operator==(const OpenUpload&) const = default;
+};
+struct UploadPage {
+  std::vector<OpenUpload> uploads;
+  OpenUpload next;  ///< Where the listing goes on. Empty at its end.
+};
+UploadPage parse_uploads(std::string_view body);
+
 struct ListedPart {
   std::string etag;
   std::string crc32c;  ///< In base64; left out if it is empty.

@@ -40,6 +40,9 @@ class WrappedStore final : public Store {
     hook_("remove", key);
     local_->remove(key, io);
   }
+  void remove_empty_folder(const std::string& folder) override {
+    local_->remove_empty_folder(folder);
+  }
 
   /// If set, takes the place of local files for writes.
   std::function<std::unique_ptr<ObjectWriter>()> make_writer;
