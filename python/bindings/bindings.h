@@ -59,5 +59,6 @@ void bind_generated(nb::module_& module);
 void bind_checkpoint_series(nb::module_& module);
 void bind_save(nb::module_& module);
 void bind_files(nb::module_& module);
+void bind_progress(nb::module_& module);
 
 }  // namespace headrace::python

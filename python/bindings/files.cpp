@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/file.h"
 #include "bindings.h"
 #include "store/files/copy.h"
 
@@ -51,6 +52,7 @@ std::pair<nb::bytes, nb::bytes> download_files(const nb::bytes& url,
 void bind_files(nb::module_& module) {
   module.def("list_files", list_named_files, "url"_a, "storage_options"_a, "include"_a,
              "exclude"_a);
+  module.def("cache_directory", [] { return to_path(cache_directory()); });
   module.def("download", download_files, "url"_a, "storage_options"_a, "dest"_a.none(), "include"_a,
              "exclude"_a, "progress"_a.none(), "resume"_a,
              "The folder, and the look-ups with which `open_checkpoint` opens the same commit.");

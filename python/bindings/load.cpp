@@ -2,6 +2,7 @@
 
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -12,6 +13,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "bindings.h"
+#include "tensor/verifier.h"
 
 // headrace/_load.py describes the Python objects that stand for C++ interfaces here.
 namespace headrace::python {
@@ -120,11 +122,31 @@ struct Company {
   std::unique_ptr<Cluster> cluster;
 };
 
+/// What several loads of one checkpoint share.
+struct LoadSeries {
+  std::stop_source stop;
+  std::optional<Verifier> verifier;
+};
+
+void expect_files(LoadSeries& series, const Checkpoint& checkpoint,
+                  const std::set<std::string>& tensors) {
+  run_interruptibly([&](std::stop_token stop) {
+    series.verifier.emplace(checkpoint).ask_store_about(tensors, {std::move(stop)});
+  });
+}
+
+void check_files(LoadSeries& series) {
+  run_interruptibly([&](std::stop_token stop) {
+    if (series.verifier) series.verifier->check_all({std::move(stop)});
+  });
+}
+
 nb::typed<nb::dict, nb::str, int> load_into_addresses(const Checkpoint& checkpoint,
                                                       const std::vector<TargetTuple>& tuples,
                                                       const LoadOptions& options,
                                                       const std::optional<GroupTuple>& host,
-                                                      nb::handle cluster, nb::handle tiles) {
+                                                      nb::handle cluster, nb::handle tiles,
+                                                      LoadSeries* series) {
   std::vector<TensorTarget> targets;
   targets.reserve(tuples.size());
   for (const auto& [name, origin, shape, address, strides, flat] : tuples) {
@@ -137,10 +159,13 @@ nb::typed<nb::dict, nb::str, int> load_into_addresses(const Checkpoint& checkpoi
   }
   const Company company(host, cluster);
   PythonTileSink sink(tiles);
-  const LoadServices services{tiles.is_none() ? nullptr : &sink, company.cluster.get()};
+  const LoadServices services{tiles.is_none() ? nullptr : &sink, company.cluster.get(),
+                              series != nullptr && series->verifier ? &*series->verifier : nullptr};
   LoadStats stats;
-  run_interruptibly([&](std::stop_token stop) {
-    stats = load_tensors(checkpoint, targets, options, company.group, {std::move(stop)}, services);
+  run_interruptibly([&](const std::stop_token& interrupt) {
+    std::stop_source stop = series != nullptr ? series->stop : std::stop_source();
+    const std::stop_callback forward(interrupt, [&] { stop.request_stop(); });
+    stats = load_tensors(checkpoint, targets, options, company.group, {stop.get_token()}, services);
   });
   nb::dict counts;
   counts["bytes_needed"] = stats.bytes_needed;
@@ -174,9 +199,16 @@ void bind_load(nb::module_& module) {
       .def_rw("read_size", &LoadOptions::read_size)
       .def_rw("requests_in_flight", &LoadOptions::requests_in_flight)
       .def_rw("memory_budget", &LoadOptions::memory_budget)
+      .def_rw("progress", &LoadOptions::progress, nb::arg().none())
       .def_rw("verify", &LoadOptions::verify);
+  nb::class_<LoadSeries>(module, "LoadSeries", "What several loads of one checkpoint share.")
+      .def(nb::init<>())
+      .def("expect_files", expect_files, "checkpoint"_a, "tensors"_a, nb::keep_alive<1, 2>(),
+           "Has the loads compute the CRCs of the files that these tensors fill.")
+      .def("check_files", check_files)
+      .def("stop", [](LoadSeries& series) { series.stop.request_stop(); });
   module.def("load_tensors", load_into_addresses, "checkpoint"_a, "targets"_a, "options"_a,
-             "host"_a.none(), "cluster"_a.none(), "tiles"_a.none());
+             "host"_a.none(), "cluster"_a.none(), "tiles"_a.none(), "series"_a.none() = nb::none());
   module.def("abandon_load", abandon, "cause"_a, "host"_a.none(), "cluster"_a.none());
   module.def("allocate", allocate_bytes, "size"_a,
              "Uninitialised bytes, aligned to 64 and on huge pages if there are many.");

@@ -20,6 +20,7 @@ NB_MODULE(_core, module) {
   bind_image(module);
   bind_request_log(module);
   bind_files(module);
+  bind_progress(module);
   bind_checkpoint(module);
   bind_load(module);
   bind_identity(module);

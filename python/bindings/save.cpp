@@ -1,15 +1,20 @@
 #include "tensor/save.h"
 
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "base/error.h"
+#include "base/progress_bar.h"
+#include "base/units.h"
 #include "bindings.h"
+#include "store/operations.h"
 #include "tensor/dcp_commit.h"
 #include "tensor/formats/torch_types.h"
+#include "tensor/model_folder.h"
 #include "url_text.h"
 
 namespace headrace::python {
@@ -73,8 +78,9 @@ Extents pairs_of(const std::vector<Extent>& extents) {
 class Destination {
  public:
   Destination(const std::string& url, const StorageOptions& storage_options, bool overwrite,
-              bool sync, bool verify, const std::string& save_id)
+              bool sync, bool verify, std::optional<bool> progress, const std::string& save_id)
       : location_(open_location(url, storage_options)),
+        progress_(progress),
         options_{.overwrite = overwrite, .sync = sync, .verify = verify, .save_id = save_id} {}
 
   const IoCounters& counters() const { return counters_; }
@@ -90,7 +96,7 @@ class Destination {
     views.reserve(archives.size());
     for (const nb::bytes& archive : archives) views.push_back(view_of(archive));
     DcpDataFile file;
-    run([&](const IoContext& io) {
+    write(sources, [&](const IoContext& io) {
       file = write_dcp_data(location_, rank, views, sources.tensors, sources.staging, options_, io);
     });
     return {file.name, pairs_of(file.archives), pairs_of(file.tensors)};
@@ -108,7 +114,7 @@ class Destination {
 
   void save_pickle(const nb::bytes& pickle, const Sources& storages) const {
     const std::string_view bytes = view_of(pickle);
-    run([&](const IoContext& io) {
+    write(storages, [&](const IoContext& io) {
       save_torch_pickle(location_, bytes, storages.tensors, storages.staging, options_, io);
     });
   }
@@ -116,17 +122,78 @@ class Destination {
   void save_safetensors(const Sources& sources,
                         const std::map<std::string, std::string>& metadata) const {
     const State state{.tensors = sources.tensors, .metadata = metadata, .staging = sources.staging};
-    run([&](const IoContext& io) {
+    write(sources, [&](const IoContext& io) {
       save_checkpoint(location_, Format::kSafetensors, state, options_, io);
     });
   }
 
+  // The steps of tensor/model_folder.h. A plan crosses as plain data, for the other ranks.
+  using Plan =
+      std::pair<std::vector<std::tuple<std::string, std::vector<std::string>, uint64_t>>, bool>;
+
+  Plan plan_model(const std::vector<std::pair<std::string, uint64_t>>& sizes,
+                  const std::string& max_shard_size) const {
+    const uint64_t limit =
+        with_context("max_shard_size", [&] { return parse_bytes(max_shard_size); });
+    std::vector<ModelTensor> tensors;
+    tensors.reserve(sizes.size());
+    for (const auto& [name, bytes] : sizes) tensors.push_back({name, bytes});
+    ModelPlan planned;
+    run([&](const IoContext& io) {
+      planned = headrace::plan_model(location_, tensors, limit, options_, io);
+    });
+    Plan plan{{}, planned.replaces};
+    for (const auto& [file, names, bytes] : planned.shards)
+      plan.first.emplace_back(file, names, bytes);
+    return plan;
+  }
+
+  void write_shard(const std::string& file, const Sources& sources,
+                   const std::map<std::string, std::string>& metadata) const {
+    const State state{.tensors = sources.tensors, .metadata = metadata, .staging = sources.staging};
+    write(sources,
+          [&](const IoContext& io) { write_model_shard(location_, file, state, options_, io); });
+  }
+
+  void discard_shards(const std::vector<std::string>& files) const {
+    run([&](const IoContext& /*io*/) { discard_model_shards(location_, files); });
+  }
+
+  void publish_model(const Plan& plan) const {
+    ModelPlan planned{.replaces = plan.second};
+    for (const auto& [file, names, bytes] : plan.first)
+      planned.shards.push_back({file, names, bytes});
+    run([&](const IoContext& io) { headrace::publish_model(location_, planned, options_, io); });
+  }
+
+  void write_file(const std::string& name, const nb::bytes& content) const {
+    const Bytes bytes = bytes_of(view_of(content));
+    run([&](const IoContext& io) {
+      write_bytes(*location_.store, location_.child(name).key, bytes,
+                  {.sync = options_.sync, .verify = options_.verify}, io);
+    });
+  }
+
  private:
+  /// As `run`, showing how much of `sources` has been written.
+  void write(const Sources& sources, const std::function<void(const IoContext&)>& work) const {
+    uint64_t total = 0;
+    for (const TensorSource& source : sources.tensors)
+      total += byte_count(source.dtype, source.shape);
+    const uint64_t before = counters_.bytes_written;
+    run([&](const IoContext& io) {
+      const ProgressBar bar(progress_, "Saving " + location_.url(), total,
+                            [&] { return counters_.bytes_written - before; });
+      work(io);
+    });
+  }
+
   void run(const std::function<void(const IoContext&)>& work) const {
     run_interruptibly([&](std::stop_token stop) { work({std::move(stop), &counters_}); });
   }
 
   Location location_;
+  std::optional<bool> progress_;
   SaveOptions options_;
   mutable IoCounters counters_;
 };
@@ -139,13 +206,19 @@ void bind_save(nb::module_& module) {
       .def("add", &Sources::add, "name"_a, "dtype"_a, "shape"_a, "address"_a)
       .def("stage_through", &Sources::stage_through, "fill"_a, "address"_a, "size"_a);
   nb::class_<Destination>(module, "Destination")
-      .def(nb::init<const UrlText&, const StorageOptions&, bool, bool, bool, const std::string&>(),
+      .def(nb::init<const UrlText&, const StorageOptions&, bool, bool, bool, std::optional<bool>,
+                    const std::string&>(),
            "url"_a, "storage_options"_a, "overwrite"_a, "sync"_a, "verify"_a = true,
-           "save_id"_a = "")
+           "progress"_a.none() = false, "save_id"_a = "")
       .def_prop_ro("counters", &Destination::counters)
       .def("check_dcp", &Destination::check_dcp)
       .def("write_dcp", &Destination::write_dcp, "rank"_a, "archives"_a, "sources"_a)
       .def("publish_dcp", &Destination::publish, "metadata"_a, "files"_a)
+      .def("plan_model", &Destination::plan_model, "sizes"_a, "max_shard_size"_a)
+      .def("write_shard", &Destination::write_shard, "file"_a, "sources"_a, "metadata"_a)
+      .def("discard_shards", &Destination::discard_shards, "files"_a)
+      .def("publish_model", &Destination::publish_model, "plan"_a)
+      .def("write_file", &Destination::write_file, "name"_a, "content"_a)
       .def("save_pickle", &Destination::save_pickle, "pickle"_a, "storages"_a)
       .def("save_safetensors", &Destination::save_safetensors, "sources"_a, "metadata"_a);
 }

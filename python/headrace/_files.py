@@ -7,6 +7,7 @@ from typing import NamedTuple
 from headrace import _core
 from headrace._errors import UsageError
 from headrace._open import StorageOptions, Url, text_options
+from headrace._progress import shown
 
 Patterns = str | Iterable[str] | None
 
@@ -62,5 +63,5 @@ def download(
     """
     target = None if dest is None else os.fsencode(dest)
     options, globs = text_options(storage_options), _globs(include, exclude)
-    folder, _ = _core.download(os.fsencode(url), options, target, *globs, progress, True)
+    folder, _ = _core.download(os.fsencode(url), options, target, *globs, shown(progress), True)
     return os.fsdecode(folder)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypedDict
 from headrace import _core
 from headrace._errors import UsageError
 from headrace._open import StorageOptions, Url, open_counted
+from headrace._progress import shown
 
 if TYPE_CHECKING:
     from _typeshed import SupportsItems
@@ -21,6 +22,7 @@ class LoadOptions(TypedDict, total=False):
     read_size: int | None
     requests_in_flight: int | None
     memory_budget: int | None
+    progress: bool | None  # By default, only on a terminal. Ranks may differ in this.
 
 
 @dataclasses.dataclass
@@ -134,12 +136,13 @@ def core_options(options: "SupportsItems[str, object]", verify: bool = True) -> 
     """Checks the keyword arguments that `LoadOptions` describes."""
     checked = _core.LoadOptions()
     checked.verify = bool(verify)
+    checked.progress = shown(dict(options.items()).get("progress"))
     for name, value in options.items():
         if name not in LoadOptions.__annotations__:
             known = ", ".join(LoadOptions.__annotations__)
             raise UsageError(f"unknown argument {name!r}; the tuning options are {known}")
         try:
-            if value is not None:
+            if value is not None and name != "progress":
                 setattr(checked, name, value)
         except TypeError:
             kind = "number" if name == "over_read_limit" else "int"
@@ -153,6 +156,7 @@ class Company:
 
     host: HostGroup | None = None
     cluster: Cluster | None = None
+    series: _core.LoadSeries | None = None
 
     def abandon(self, cause: BaseException) -> None:
         """Takes the place of `load` on a rank that has failed, so that the others fail too."""
@@ -178,6 +182,6 @@ class Company:
         """Fills every target, whose memory the caller keeps alive. The GIL is released."""
         stats = LoadStats()
         vars(stats).update(
-            _core.load_tensors(checkpoint, targets, options, self.host, self.cluster, tiles)
+            _core.load_tensors(checkpoint, targets, options, self.host, self.cluster, tiles, self.series)
         )
         return stats

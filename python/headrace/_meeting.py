@@ -155,9 +155,13 @@ class Meeting:
         )
         self._loads = itertools.count()
 
+    @property
+    def is_alone(self) -> bool:
+        return len(self._hosts) == 1
+
     def company(self, across_hosts: bool = True) -> Company:
         """For the next of the loads that all ranks make. Only hosts need the framework's group."""
-        if len(self._hosts) == 1:
+        if self.is_alone:
             return Company()
         host = self._hosts[self._rank]
         place, size = self._hosts[: self._rank].count(host), self._hosts.count(host)
@@ -168,7 +172,7 @@ class Meeting:
     def loading(self) -> contextlib.AbstractContextManager[object]:
         """Surrounds the loads. Hosts that exchange no bytes learn here whether another failed."""
         if self._ranks and max(self._hosts) > 0 and self._cluster is None:
-            return _round(self._ranks)
+            return on_all_ranks(self._ranks)
         return contextlib.nullcontext()
 
 
@@ -184,7 +188,7 @@ def meet(
         plan.match.check(source.open())
         return Meeting(), plan
     resolved = resolve_once(ranks, source)
-    with _round(ranks) as messages:
+    with on_all_ranks(ranks) as messages:
         checkpoint = source.open(resolved)
         plan = make_plan(checkpoint)
         info = rank_info(checkpoint, ranks_per_host, plan.terms)
@@ -194,7 +198,7 @@ def meet(
     plan.match = Match.join(checkpoint, [packed for _, packed in messages])
     plan.match.check(checkpoint)
     if agreement.needs_samples:
-        with _round(ranks) as samples:
+        with on_all_ranks(ranks) as samples:
             leads = agreement.leads_host(ranks.rank)
             samples.append(_core.hash_samples(checkpoint, source.counters) if leads else 0)
         expect_same_samples(checkpoint.url, dict(zip(names, samples, strict=True)))
@@ -203,19 +207,22 @@ def meet(
 
 def resolve_once(ranks: Ranks, source: Source) -> dict[str, str]:
     """What the first rank learnt from the Hub, so that all load one commit. Collective."""
-    with _round(ranks) as messages:
+    with on_all_ranks(ranks) as messages:
         if ranks.rank == 0 and (resolved := source.resolve()):
             messages.append(resolved)
     return messages[0] or {}
 
 
 @contextlib.contextmanager
-def _round(ranks: Ranks) -> Iterator[list[Any]]:
+def on_all_ranks(ranks: Ranks | None, job: str = "load") -> Iterator[list[Any]]:
     """Runs the body on every rank, and raises on all if it raises on one. Collective.
 
     The body may put one JSON value in the list, which afterwards holds that of each rank.
     """
     messages: list[Any] = []
+    if ranks is None:
+        yield messages
+        return
     try:
         yield messages
         mine = json.dumps({"value": messages[0]}) if messages else ""
@@ -227,5 +234,5 @@ def _round(ranks: Ranks) -> Iterator[list[Any]]:
     answers = [json.loads(answer or "{}") for answer in ranks.all_gather(mine)]
     for rank, answer in enumerate(answers):
         if "failure" in answer:
-            raise UnavailableError(f"{ranks.name(rank)} could not load: {answer['failure']}")
+            raise UnavailableError(f"{ranks.name(rank)} could not {job}: {answer['failure']}")
     messages[:] = [answer.get("value") for answer in answers]

@@ -5,6 +5,8 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "cli/commands.h"
+#include "cli/file_flags.h"
+#include "tensor/cast.h"
 #include "tensor/open/file_names.h"
 
 namespace headrace::cli {
@@ -15,7 +17,7 @@ struct ConvertArguments {
   std::string destination;
   std::string variant;
   std::optional<Format> format;
-  ConvertOptions options;
+  ConvertOptions options{.progress = std::nullopt};
   bool no_verify = false;
   StorageOptions source_storage;
   StorageOptions destination_storage;
@@ -30,8 +32,9 @@ void report_dropped(std::string_view what, const std::vector<std::string>& names
 void run_convert(const ConvertArguments& arguments, const IoContext& io) {
   const double start = monotonic_seconds();
   const Location destination = open_location(arguments.destination, arguments.destination_storage);
-  const std::optional<Format> format =
+  std::optional<Format> format =
       arguments.format ? arguments.format : format_of_file_name(destination.key);
+  if (!format && arguments.options.max_shard_bytes) format = Format::kSafetensors;
   if (!format) {
     fail(ErrorKind::kUsage,
          "{}: the name does not tell the format; pass --format safetensors, dcp or pt",
@@ -63,6 +66,22 @@ void add_convert(Command& program) {
   command.option("--format", "FORMAT", "safetensors, dcp or pt; by default the end of DEST decides",
                  [arguments](const std::string& name) { arguments->format = parse_format(name); });
   add_variant(command, arguments->variant);
+  command.option("--keys", "KEY",
+                 "Keep only this name, branch or pattern, such as model; may be repeated",
+                 [arguments](const std::string& key) { arguments->options.keys.push_back(key); });
+  command.option("--strip-prefix", "BRANCH", "Take this off the start of names; may be repeated",
+                 [arguments](const std::string& prefix) {
+                   arguments->options.strip_prefixes.push_back(prefix);
+                 });
+  command.option(
+      "--dtype", "DTYPE", "Convert floats of 16 bits or more, as to bfloat16",
+      [arguments](const std::string& name) { arguments->options.dtype = parse_cast_dtype(name); });
+  command.option("--max-shard-size", "SIZE",
+                 "Write safetensors in shards with an index, as transformers does",
+                 [arguments](const std::string& size) {
+                   arguments->options.max_shard_bytes = parse_bytes(size);
+                 });
+  add_progress(command, arguments->options.progress);
   command.flag("--no-verify", "Neither check checksums nor send them", arguments->no_verify);
   command.flag("--overwrite", "Replace a checkpoint at DEST once the new one is whole",
                arguments->options.overwrite);

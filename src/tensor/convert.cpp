@@ -1,15 +1,20 @@
 #include "tensor/convert.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/buffer.h"
 #include "base/error.h"
 #include "base/parallel.h"
+#include "base/progress_bar.h"
 #include "base/units.h"
+#include "tensor/cast.h"
 #include "tensor/formats/plain_values.h"
 #include "tensor/formats/structure.h"
+#include "tensor/model_folder.h"
 #include "tensor/open/file_names.h"
 #include "tensor/save.h"
+#include "tensor/select.h"
 #include "tensor/strided_copy.h"
 #include "tensor/verifier.h"
 
@@ -18,7 +23,6 @@ namespace {
 
 /// An upload holds up to two parts of 8 MiB, however little else is in flight.
 constexpr uint64_t kMinConvertBudget = 32 * kMiB;
-constexpr int kChecksumQueriesInFlight = 16;
 
 /// Gives the writer each piece of a tensor as it asks for it.
 class PieceLoader {
@@ -27,7 +31,9 @@ class PieceLoader {
   PieceLoader(const Checkpoint& source, uint64_t total_bytes, const LoadOptions& options,
               const IoContext& io)
       : source_(source), total_bytes_(total_bytes), options_(options), io_(io), verifier_(source) {
-    if (options.verify) expect_objects();
+    std::set<std::string> names;
+    for (const auto& [name, tensor] : source.index.tensors) names.insert(name);
+    if (options.verify) verifier_.ask_store_about(names, io);
   }
 
   void fill(std::span<const TensorTarget> pieces) {
@@ -56,13 +62,6 @@ class PieceLoader {
   }
 
  private:
-  /// Safetensors has no CRC of its own, but the store may state one.
-  void expect_objects() {
-    if (source_.format != Format::kSafetensors) return;
-    parallel_for(source_.index.objects.size(), kChecksumQueriesInFlight,
-                 [&](size_t object) { verifier_.ask_store(static_cast<uint32_t>(object), io_); });
-  }
-
   void load(std::span<const TensorTarget> targets) {
     load_tensors(source_, targets, options_, std::nullopt, io_, {.verifier = &verifier_});
   }
@@ -93,26 +92,6 @@ class PieceLoader {
   const TensorInfo* kept_tensor_ = nullptr;
   Buffer kept_;
 };
-
-/// Takes the leaves with these sorted names out of dicts, and puts None for them elsewhere.
-void drop_leaves(Value& node, const std::vector<std::string>& names) {
-  const auto is_dropped = [&](const Value& value) {
-    return value.kind == Value::Kind::kLeaf && std::ranges::binary_search(names, value.text);
-  };
-  if (is_dropped(node)) {
-    node = {};
-  } else if (node.kind != Value::Kind::kDict) {
-    for (Value& item : node.items) drop_leaves(item, names);
-  } else {
-    std::vector<Value> kept;
-    for (size_t i = 0; i < node.items.size(); i += 2) {
-      if (is_dropped(node.items[i + 1])) continue;
-      kept.push_back(std::move(node.items[i]));
-      drop_leaves(kept.emplace_back(std::move(node.items[i + 1])), names);
-    }
-    node.items = std::move(kept);
-  }
-}
 
 /// Dropping is no remedy for weights that cannot be rebuilt, nor possible for all that there is.
 void check_weights_are_known(const Checkpoint& source, bool may_drop) {
@@ -186,6 +165,75 @@ std::vector<TensorSource> staged_tensors(const Checkpoint& source, Format format
   return tensors;
 }
 
+/// Fills pieces of tensors that are saved as `dtype` where they can be, by way of `scratch`.
+void fill_cast(PieceLoader& loader, const TensorIndex& index, DType dtype,
+               std::span<const TensorTarget> pieces, Buffer& scratch) {
+  std::vector<TensorTarget> stored(pieces.begin(), pieces.end());
+  std::vector<std::pair<size_t, uint64_t>> offsets;  // In `scratch`, of the pieces to cast.
+  uint64_t size = 0;
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    const DType from = index.tensors.at(pieces[i].name).dtype;
+    if (from == dtype || !can_cast(from)) continue;
+    offsets.emplace_back(i, size);
+    size += round_up<uint64_t>(byte_count(from, pieces[i].box.shape), sizeof(double));
+  }
+  if (scratch.size() < size) {
+    scratch = {};
+    scratch = Buffer(size);
+  }
+  for (const auto& [i, offset] : offsets) stored[i].data = scratch.data() + offset;
+  loader.fill(stored);
+  parallel_for(offsets.size(), available_cores(), [&](size_t n) {
+    const size_t i = offsets[n].first;
+    cast_elements(index.tensors.at(pieces[i].name).dtype, stored[i].data, dtype, pieces[i].data,
+                  element_count(pieces[i].box.shape));
+  });
+}
+
+/// Gives the tensors `dtype` where they can take it. Returns the most stored bytes that have to be
+/// held for each byte that is written.
+double cast_tensors(std::vector<TensorSource>& tensors, DType dtype) {
+  double most = 0;
+  for (TensorSource& tensor : tensors) {
+    if (tensor.dtype == dtype || !can_cast(tensor.dtype)) continue;
+    most = std::max(most, static_cast<double>(bits_of(tensor.dtype)) / bits_of(dtype));
+    tensor.dtype = dtype;
+  }
+  return most;
+}
+
+uint64_t bytes_of_all(const std::vector<TensorSource>& tensors) {
+  uint64_t total = 0;
+  for (const TensorSource& tensor : tensors) total += byte_count(tensor.dtype, tensor.box.shape);
+  return total;
+}
+
+void save_in_shards(const Location& folder, const State& state, uint64_t max_shard_bytes,
+                    const SaveOptions& options, const IoContext& io) {
+  std::vector<ModelTensor> sizes;
+  sizes.reserve(state.tensors.size());
+  for (const TensorSource& t : state.tensors)
+    sizes.push_back({t.name, byte_count(t.dtype, t.shape)});
+  const ModelPlan plan = plan_model(folder, sizes, max_shard_bytes, options, io);
+  std::vector<std::string> written;
+  std::span<const TensorSource> rest = state.tensors;
+  try {
+    for (const ModelShard& shard : plan.shards) {
+      const std::span tensors = rest.first(shard.tensors.size());
+      rest = rest.subspan(tensors.size());
+      const State part{.tensors = {tensors.begin(), tensors.end()},
+                       .metadata = state.metadata,
+                       .staging = state.staging};
+      write_model_shard(folder, shard.file, part, options, io);
+      written.push_back(shard.file);
+    }
+  } catch (const Error&) {
+    discard_model_shards(folder, written);
+    throw;
+  }
+  publish_model(folder, plan, options, io);
+}
+
 }  // namespace
 
 Conversion convert_checkpoint(Checkpoint source, const Location& destination, Format format,
@@ -199,11 +247,18 @@ Conversion convert_checkpoint(Checkpoint source, const Location& destination, Fo
          name_of(*named), name_of(format));
   }
 
+  if (options.max_shard_bytes && (named || format != Format::kSafetensors)) {
+    fail(ErrorKind::kUsage, "{}: --max-shard-size is only for a folder of safetensors files",
+         destination.url());
+  }
+  if (!options.keys.empty()) keep_keys(source, options.keys);
+  for (const std::string& prefix : options.strip_prefixes) strip_prefix(source, prefix);
+
   Conversion conversion;
   State state{.tensors = staged_tensors(source, format), .structure = source.structure};
-  for (const TensorSource& tensor : state.tensors) {
-    conversion.tensor_bytes += byte_count(tensor.dtype, tensor.box.shape);
-  }
+  const uint64_t stored_bytes = bytes_of_all(state.tensors);
+  const double held_for_cast = options.dtype ? cast_tensors(state.tensors, *options.dtype) : 0;
+  conversion.tensor_bytes = bytes_of_all(state.tensors);
   conversion.dropped_values = take_values(source, format, options.drop_values, state, io);
   drop_leaves(*state.structure, conversion.dropped_values);
   state.metadata = source.metadata;
@@ -215,15 +270,27 @@ Conversion convert_checkpoint(Checkpoint source, const Location& destination, Fo
 
   locate_every_chunk(source, io);
   const uint64_t load_budget = options.memory_budget / 8;
-  PieceLoader loader(source, conversion.tensor_bytes,
-                     {.memory_budget = load_budget, .verify = options.verify}, io);
-  state.staging.fill = [&](std::span<const TensorTarget> pieces) { loader.fill(pieces); };
-  save_checkpoint(named ? destination : Location{destination.store, destination.folder()}, format,
-                  state,
-                  {.overwrite = options.overwrite,
-                   .memory_budget = options.memory_budget - load_budget,
-                   .verify = options.verify},
-                  io);
+  PieceLoader loader(source, stored_bytes, {.memory_budget = load_budget, .verify = options.verify},
+                     io);
+  Buffer scratch;
+  state.staging.fill = [&](std::span<const TensorTarget> pieces) {
+    if (!options.dtype) return loader.fill(pieces);
+    fill_cast(loader, source.index, *options.dtype, pieces, scratch);
+  };
+  const SaveOptions saving{.overwrite = options.overwrite,
+                           .memory_budget = static_cast<uint64_t>(
+                               (options.memory_budget - load_budget) / (1 + held_for_cast)),
+                           .verify = options.verify};
+  IoCounters own;
+  const IoContext writing{io.stop, io.counters != nullptr ? io.counters : &own};
+  const ProgressBar bar(options.progress, "Writing " + destination.url(), conversion.tensor_bytes,
+                        [&] { return writing.counters->bytes_written.load(); });
+  const Location target = named ? destination : Location{destination.store, destination.folder()};
+  if (options.max_shard_bytes) {
+    save_in_shards(target, state, *options.max_shard_bytes, saving, writing);
+  } else {
+    save_checkpoint(target, format, state, saving, writing);
+  }
   return conversion;
 }
 

@@ -17,6 +17,15 @@ struct ConvertOptions {
   uint64_t memory_budget = 512 * kMiB;
   /// Whether checksums are checked on reading and sent on writing.
   bool verify = true;
+  /// See `keep_keys`; empty keeps all. They go by the names as stored.
+  std::vector<std::string> keys;
+  /// See `strip_prefix`; applied in order.
+  std::vector<std::string> strip_prefixes;
+  /// What the tensors for which `can_cast` holds are converted to.
+  std::optional<DType> dtype;
+  /// Makes safetensors a folder of shards with an index, unless one file is enough.
+  std::optional<uint64_t> max_shard_bytes;
+  std::optional<bool> progress = false;  ///< See `ProgressBar`.
 };
 
 struct Conversion {

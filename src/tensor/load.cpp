@@ -1,5 +1,6 @@
 #include "tensor/load.h"
 
+#include "base/progress_bar.h"
 #include "base/random.h"
 #include "store/distance.h"
 #include "tensor/load/introduction.h"
@@ -28,6 +29,9 @@ class Loader {
       connect(group);
       prepare(targets);
       plan();
+      const bool is_first = (!group || group->rank == 0) &&
+                            (services_.cluster == nullptr || services_.cluster->rank() == 0);
+      const ProgressBar bar = show_progress(is_first ? options_.progress : false);
       read();
       load_compressed_pieces(checkpoint_, targets, compressed_, services_.tiles,
                              options_.memory_budget, job_.io());
@@ -130,6 +134,17 @@ class Loader {
     compare_plans(*peers_, rank_word(), checkpoint_, hash_text(encode<Span>(plan_->spans())));
   }
 
+  /// Others may read for this rank, so it takes its own reads as a sample of the whole plan.
+  ProgressBar show_progress(std::optional<bool> shown) const {
+    const std::atomic<uint64_t>& bytes_read = job_.io().counters->bytes_read;
+    return {shown, "Loading " + checkpoint_.location.url(), stats_.bytes_needed,
+            [this, &bytes_read, before = bytes_read.load()] {
+              const auto asked = static_cast<double>(asked_bytes_);
+              const double arrived = asked > 0 ? std::min(1.0, (bytes_read - before) / asked) : 1;
+              return static_cast<uint64_t>(stats_.bytes_needed * plan_->visited_part() * arrived);
+            }};
+  }
+
   void read() {
     if (relay_) {
       job_.spawn([this] {
@@ -146,6 +161,7 @@ class Loader {
   void read_own_part() {
     const Routes routes{destinations_, shared_ ? &*shared_ : nullptr, relay_ ? &*relay_ : nullptr};
     stats_.bytes_exchanged = plan_->for_each_own_read([&](Range read) {
+      asked_bytes_ += read.size();
       checks_->notice(read);
       reads_->start(read, routes);
     });
@@ -165,6 +181,7 @@ class Loader {
   const LoadServices& services_;
   Job job_;
   LoadStats stats_;
+  std::atomic<uint64_t> asked_bytes_ = 0;
 
   std::optional<HostLink> host_;
   std::optional<ClusterLink> cluster_;

@@ -82,6 +82,8 @@ struct LoadOptions {
   uint64_t memory_budget = 128 * kMiB;
   /// Whether bytes are checked against the CRCs that the file or its store states.
   bool verify = true;
+  /// See `ProgressBar`. Of ranks that load together, only the first shows it.
+  std::optional<bool> progress = false;
 };
 
 struct LoadStats {

@@ -74,6 +74,23 @@ std::optional<CrcKind> Verifier::ask_store(uint32_t object, const IoContext& io)
   return stated->kind;
 }
 
+void Verifier::ask_store_about(const std::set<std::string>& tensors, const IoContext& io) {
+  constexpr int kQueriesInFlight = 16;
+  // The other formats have CRCs of their own.
+  if (checkpoint_.format != Format::kSafetensors) return;
+  std::map<uint32_t, bool> is_covered;
+  for (const auto& [name, tensor] : checkpoint_.index.tensors) {
+    for (const StoredChunk& chunk : tensor.chunks) {
+      is_covered.try_emplace(chunk.object, true).first->second &= tensors.contains(name);
+    }
+  }
+  std::vector<uint32_t> objects;
+  for (const auto& [object, covered] : is_covered) {
+    if (covered) objects.push_back(object);
+  }
+  parallel_for(objects.size(), kQueriesInFlight, [&](size_t i) { ask_store(objects[i], io); });
+}
+
 void Verifier::add(const CrcPart& part) {
   const std::lock_guard lock(mutex_);
   const auto next = parts_.lower_bound(part.range.begin);

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include "base/checksum.h"
@@ -46,6 +47,8 @@ class Verifier {
   void watch_object(uint32_t object) { object_kinds_[object] = CrcPart::kAllKinds; }
   /// Expects the CRC that the store states for that object. Unset if it states none.
   std::optional<CrcKind> ask_store(uint32_t object, const IoContext& io);
+  /// As `ask_store`, for each safetensors file that holds none but these tensors.
+  void ask_store_about(const std::set<std::string>& tensors, const IoContext& io);
   /// The kinds that parts of that whole object should have.
   uint64_t kinds_for(uint32_t object) const { return object_kinds_[object]; }
 

@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 import headrace as hr
 import headrace.torch as hrt
-from headrace.torch import _iterate
+from headrace.torch import _read_ahead
 
 TENSOR_BYTES = 64 * 256 * 4
 
@@ -57,14 +57,14 @@ def test_it_chooses_renames_and_converts_and_passes_over_plain_values(tmp_path):
 
 
 def test_it_reads_ahead_within_its_window_and_stops_when_closed(served, monkeypatch):
-    alive, allocate = weakref.WeakSet(), _iterate.allocate
+    alive, allocate = weakref.WeakSet(), _read_ahead.allocate
 
     def counted(*arguments):
         tensor = allocate(*arguments)
         alive.add(tensor.untyped_storage())
         return tensor
 
-    monkeypatch.setattr(_iterate, "allocate", counted)
+    monkeypatch.setattr(_read_ahead, "allocate", counted)
     url, options = "s3://bucket/model.safetensors", served.storage_options
     tensors = hrt.iter_tensors(url, read_ahead=8 * TENSOR_BYTES, storage_options=options)
     counts = [len(alive) for _ in zip(range(12), tensors, strict=False)]

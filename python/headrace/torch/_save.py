@@ -13,6 +13,7 @@ from headrace import _core
 from headrace._errors import UsageError
 from headrace._fsspec import changing
 from headrace._open import StorageOptions, Url, text_options
+from headrace._progress import shown
 from headrace.torch._internals import ShardedTensor, storage_identity, untyped_storage
 from headrace.torch._shards import is_checkpointable, shards_of, whole_shape
 from headrace.torch._sources import DEFAULT_MEMORY_BUDGET, is_dense, sources_of
@@ -97,6 +98,7 @@ def save(
     memory_budget: int = DEFAULT_MEMORY_BUDGET,
     sync: bool = True,
     verify: bool = True,
+    progress: bool | None = None,
 ) -> None:
     """Saves `obj` as one file, straight from its tensors. The file is complete or invisible.
 
@@ -108,7 +110,9 @@ def save(
     url = os.fspath(url)
     by_name = "safetensors" if url.lower().endswith(".safetensors") else "pt"
     format = by_name if format is None else format.strip().lower()
-    destination = _core.Destination(url, text_options(storage_options), overwrite, sync, verify)
+    destination = _core.Destination(
+        url, text_options(storage_options), overwrite, sync, verify, shown(progress)
+    )
     if format == "safetensors":
         metadata = dict(metadata or {})
         if not all(isinstance(text, str) for pair in metadata.items() for text in pair):

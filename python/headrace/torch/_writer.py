@@ -32,6 +32,7 @@ from headrace import _core
 from headrace._errors import UsageError
 from headrace._fsspec import changing, forget_listings
 from headrace._open import StorageOptions, Url, text_options
+from headrace._progress import shown
 from headrace.torch._internals import StorageInfo
 from headrace.torch._snapshot import snapshot
 from headrace.torch._sources import DEFAULT_MEMORY_BUDGET, is_dense, sources_of
@@ -163,8 +164,9 @@ class Writer(StorageWriter, BlockingAsyncStager):
     The save is complete or invisible. With `overwrite`, a checkpoint that is already at `url` stays
     loadable until the new one is whole. `memory_budget` bounds the bytes that a rank takes for
     tensors that are on a device, not contiguous, or made by a custom planner. `sync` makes local
-    files reach the disk. With `verify`, uploads carry checksums that the store checks. `stats`
-    describes this rank's last save, unless that ran in another process.
+    files reach the disk. With `verify`, uploads carry checksums that the store checks. `progress`
+    shows the coordinator's part; by default, only on a terminal. `stats` describes this rank's
+    last save, unless that ran in another process.
     """
 
     def __init__(
@@ -176,6 +178,7 @@ class Writer(StorageWriter, BlockingAsyncStager):
         memory_budget: int = DEFAULT_MEMORY_BUDGET,
         sync: bool = True,
         verify: bool = True,
+        progress: bool | None = None,
     ) -> None:
         BlockingAsyncStager.__init__(self)
         # Plain data only, since async_save may pickle the writer for another process.
@@ -185,6 +188,7 @@ class Writer(StorageWriter, BlockingAsyncStager):
         self._memory_budget = memory_budget
         self._sync = sync
         self._verify = verify
+        self._progress = progress
         self._is_coordinator = True
         self._rank = 0
         self._save_id = ""  # Set by `Checkpoints`.
@@ -192,7 +196,8 @@ class Writer(StorageWriter, BlockingAsyncStager):
 
     @contextlib.contextmanager
     def _destination(self) -> Iterator[_core.Destination]:
-        options = self._overwrite, self._sync, self._verify, self._save_id
+        progress = shown(self._progress) if self._is_coordinator else False
+        options = self._overwrite, self._sync, self._verify, progress, self._save_id
         destination = _core.Destination(self._url, self._storage_options, *options)
         start = time.monotonic()
         try:
@@ -212,6 +217,8 @@ class Writer(StorageWriter, BlockingAsyncStager):
             self._url = os.fspath(checkpoint_id)
 
     def stage(self, state_dict: dict[str, Any]) -> dict[str, Any]:
+        # A bar in the background would write over the training loop's own output.
+        self._progress = bool(self._progress)
         # The rest of the save may run in another process.
         forget_listings(self._url)
         # torch's own stagers fail on a ShardedTensor or take a CheckpointableTensor for a whole.

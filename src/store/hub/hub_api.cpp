@@ -142,7 +142,9 @@ bool HubApi::renew_token(const http::Request& refused) {
 
 bool HubApi::authorize(http::Request& request, remote::Grant& /*grant*/) {
   if (offline_) {
-    fail(ErrorKind::kUsage, "HF_HUB_OFFLINE forbids requests; unset it, or load from a folder");
+    fail(ErrorKind::kUsage,
+         "not in the Hub's cache, and HF_HUB_OFFLINE forbids requests; unset it, or fetch the "
+         "files with `hf download` first");
   }
   request.headers.emplace_back("accept-encoding", "identity");
   if (const std::string bearer = token(); !bearer.empty() && is_own(request)) {

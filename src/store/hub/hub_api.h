@@ -38,6 +38,10 @@ class HubApi final : public remote::Service {
   ListPage list(const ListRequest& request, const IoContext& io);
   /// Empty until the first answer, and for good if that names none.
   std::string commit() const;
+  /// Pins `commit` if it is the first. Returns whether it agrees with what is pinned.
+  bool pin(std::string_view commit);
+  /// Whether HF_HUB_OFFLINE forbids requests.
+  bool is_offline() const { return offline_; }
   const std::string& endpoint() const { return endpoint_; }
   credentials::Credentials current_token() const;
   bool is_own(const http::Request& request) const;
@@ -69,8 +73,6 @@ class HubApi final : public remote::Service {
     std::string renewed_token;
   };
 
-  /// Pins `commit` if it is the first. Returns whether it agrees with what is pinned.
-  bool pin(std::string_view commit);
   std::string revision() const;
   std::string token() const;
   /// Whether the token file now holds another token than `refused` had.

@@ -2,6 +2,7 @@
 
 #include "base/parallel.h"
 #include "store/hub/hub_api.h"
+#include "store/hub/hub_cache.h"
 #include "store/remote/ranged_read.h"
 #include "store/remote/remote_store.h"
 
@@ -13,7 +14,12 @@ constexpr double kPollSeconds = 0.002;
 class HubStore final : public remote::RemoteStore {
  public:
   HubStore(const Repository& repository, const StoreSettings& options)
-      : RemoteStore(options), api_(std::make_shared<HubApi>(repository, options, settings())) {}
+      : RemoteStore(options),
+        api_(std::make_shared<HubApi>(repository, options, settings())),
+        cache_(repository) {
+    if (!api_->is_offline()) return;
+    if (const std::string commit = cache_.last_commit(); !commit.empty()) api_->pin(commit);
+  }
   ~HubStore() override { api_->stop(); }
 
   StoreCapabilities capabilities() const override {
@@ -29,6 +35,7 @@ class HubStore final : public remote::RemoteStore {
 
   std::optional<ObjectInfo> stat(const std::string& key, const IoContext& io) override {
     if (key.empty() || key.ends_with('/')) return std::nullopt;
+    if (auto cached = cache_.stat(api_->commit(), key); cached || has_only_cache()) return cached;
     std::shared_ptr<const ResolvedFile> file;
     while ((file = api_->resolve(key)) == nullptr) sleep_for(kPollSeconds, io.stop);
     if (file->url.empty()) return std::nullopt;
@@ -37,10 +44,11 @@ class HubStore final : public remote::RemoteStore {
   }
 
   ListPage list(const ListRequest& request, const IoContext& io) override {
-    return api_->list(request, io);
+    return has_only_cache() ? cache_.list(api_->commit(), request, io) : api_->list(request, io);
   }
 
   void read(ReadRequest request, ReadSink& sink, const IoContext& io) override {
+    if (cache_.try_read(api_->commit(), request, sink, io)) return;
     // The key stands in for the URL until the file is resolved.
     http::Request get{.url = request.key, .follow_redirects = true};
     start_read(*this, std::move(get), std::move(request), sink, io);
@@ -55,7 +63,13 @@ class HubStore final : public remote::RemoteStore {
     std::shared_ptr<const ResolvedFile> file;
   };
 
+  bool has_only_cache() const { return api_->is_offline() && !api_->commit().empty(); }
+
   bool authorize(http::Request& request, remote::Grant& grant) override {
+    if (has_only_cache()) {
+      fail(ErrorKind::kNotFound,
+           "not in the Hub's cache, and HF_HUB_OFFLINE forbids requests; unset it");
+    }
     Source source{request.url, api_->resolve(request.url)};
     if (!source.file) return false;
     if (source.file->url.empty()) {
@@ -86,6 +100,7 @@ class HubStore final : public remote::RemoteStore {
   }
 
   const std::shared_ptr<HubApi> api_;
+  const HubCache cache_;
 };
 
 }  // namespace

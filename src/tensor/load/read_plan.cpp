@@ -48,6 +48,7 @@ uint64_t ReadPlan::for_each_own_read(const std::function<void(Range)>& visit) {
   uint64_t left_to_others = 0;
   for (const Span& span : spans_) {
     for_each_read(span, read_size_, [&](Range read) {
+      visited_bytes_ += read.size();
       if (is_own(read, span.owner)) return visit(read);
       host_wants_.for_each_overlapping(read, [&](const Want& want) {
         if (want.owner == local_rank_) left_to_others += want.footprint.bytes_in(read);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <optional>
 
 #include "tensor/load/cluster_wants.h"
@@ -25,6 +26,11 @@ class ReadPlan {
   /// Visits this rank's reads in order of address, and returns how many of the bytes that it wants
   /// are left to other ranks. Call it once.
   uint64_t for_each_own_read(const std::function<void(Range)>& visit);
+  /// The part of all ranks' reads that it has gone through. Any thread may ask.
+  double visited_part() const {
+    return static_cast<double>(visited_bytes_) /
+           static_cast<double>(std::max<uint64_t>(total_bytes_, 1));
+  }
 
  private:
   bool is_own(Range read, int64_t owner);
@@ -37,6 +43,7 @@ class ReadPlan {
   bool relays_ = false;
   std::vector<Span> spans_;
   uint64_t total_bytes_ = 0;
+  std::atomic<uint64_t> visited_bytes_ = 0;
   uint64_t read_size_ = 0;
   std::vector<uint64_t> bytes_assigned_;  ///< Of shared reads, to each rank of this host.
 };
