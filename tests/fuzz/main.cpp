@@ -18,8 +18,8 @@ bool inputs_are_valid = false;
 void choose(std::span<char*> arguments) {
   inputs_are_valid = std::ranges::count(arguments, std::string_view("--valid")) > 0;
   Targets all;
-  for (Targets some :
-       {checkpoint_targets(), dataset_targets(), protocol_targets(), setting_targets()}) {
+  for (Targets some : {checkpoint_targets(), dataset_targets(), jpeg_targets(), protocol_targets(),
+                       setting_targets()}) {
     all.merge(some);
   }
   for (const auto& [name, target] : all) {

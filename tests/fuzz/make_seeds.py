@@ -118,6 +118,19 @@ def sharding_spec():
     return {"w": entry([8, 4], "float32", [["x", "y"], None]), "b": entry([4], "uint8", ["y"])}
 
 
+def baseline_jpegs():
+    photo = Image.fromarray(np.random.default_rng(0).integers(256, size=(20, 37, 3), dtype="u1"))
+    for mode, subsampling in [("L", 0), ("RGB", 0), ("RGB", 1), ("RGB", 2)]:
+        for options in ({"quality": 100}, {"optimize": True}, {"restart_marker_blocks": 2}):
+            out = io.BytesIO()
+            photo.convert(mode).save(out, "JPEG", subsampling=subsampling, **options)
+            yield out.getvalue()
+    # Longer than the decoder's window.
+    out = io.BytesIO()
+    Image.fromarray(np.tile(photo, (3, 2, 1))).save(out, "JPEG", quality=99, subsampling=0)
+    yield out.getvalue()
+
+
 def images():
     photo = Image.fromarray(np.random.default_rng(0).integers(256, size=(40, 33, 3), dtype="u1"))
     exif = Image.Exif()
@@ -256,6 +269,7 @@ def seeds():
         "pattern": ["a/**/[b-d]?-{08..10}.{tar,x}\na/e/c1-09.tar", "train-*\ntrain-1/a.jpg"],
         "cell": ["-1.5e3", "007", '{"a": [1, NaN, true, "é"]}', "[0.5, 2]", '"text"'],
         "image": images(),
+        "jpeg": baseline_jpegs(),
         "s3-reply": [
             "<ListBucketResult><EncodingType>url</EncodingType><IsTruncated>true</IsTruncated>"
             "<NextContinuationToken>t</NextContinuationToken><Contents><Key>a%2Bb</Key>"

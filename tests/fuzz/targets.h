@@ -14,6 +14,7 @@ using Targets = std::map<std::string, Target>;
 
 Targets checkpoint_targets();
 Targets dataset_targets();
+Targets jpeg_targets();
 Targets protocol_targets();
 Targets setting_targets();
 

@@ -21,11 +21,22 @@ class Codec {
 
   /// Reads the header, taking no memory that depends on the size. `file` must outlive `read`.
   virtual ImageInfo open(Bytes file) = 0;
-  /// What the open file says of its orientation.
-  virtual Metadata metadata() { return {}; }
+  /// Adds what the open file says of its orientation to `found`, which is empty.
+  virtual void read_metadata(Metadata& /*found*/) {}
   /// Decodes at least `region` of the open file at 1 / `reduction` of its size, and returns the
   /// rows from the region's corner on. Transparency is dropped.
   virtual PixelRows read(const Rect& region, int reduction, Canvas& canvas) = 0;
+
+  /// `read_metadata`, into memory that is reused.
+  const Metadata& metadata() {
+    metadata_.exif.clear();
+    metadata_.xmp.clear();
+    read_metadata(metadata_);
+    return metadata_;
+  }
+
+ private:
+  Metadata metadata_;
 };
 
 /// libjpeg reads the live environment when a thread first uses it, which is safe only while nobody

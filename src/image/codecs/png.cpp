@@ -44,7 +44,7 @@ class PngCodec final : public Codec {
     return {png_get_image_width(png_, info_), png_get_image_height(png_, info_)};
   }
 
-  Metadata metadata() override { return png_metadata(text_of(file_)); }
+  void read_metadata(Metadata& found) override { found = png_metadata(text_of(file_)); }
 
   PixelRows read(const Rect& region, int /*reduction*/, Canvas& canvas) override {
     png_set_expand(png_);

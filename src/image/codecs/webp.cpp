@@ -23,10 +23,9 @@ class WebpCodec final : public Codec {
     return {static_cast<uint32_t>(features_.width), static_cast<uint32_t>(features_.height)};
   }
 
-  Metadata metadata() override {
+  void read_metadata(Metadata& found) override {
     constexpr size_t kFileHeader = 12;
     constexpr size_t kChunkHeader = 8;
-    Metadata found;
     for (size_t at = kFileHeader; at + kChunkHeader <= file_.size();) {
       uint32_t length = 0;
       std::memcpy(&length, &file_[at + 4], sizeof length);
@@ -36,7 +35,6 @@ class WebpCodec final : public Codec {
       if (name == "XMP " && found.xmp.empty()) found.xmp = content;
       at += kChunkHeader + round_up<size_t>(length, 2);
     }
-    return found;
   }
 
   PixelRows read(const Rect& region, int /*reduction*/, Canvas& canvas) override {

@@ -1,10 +1,13 @@
-#include "image/codecs/huffman.h"
+#include "image/codecs/jpeg/huffman.h"
 
 #include <algorithm>
 
-namespace headrace::image {
+namespace headrace::image::jpeg {
 
-bool HuffmanTable::assign(std::span<const uint8_t, 16> counts, const uint8_t* symbols) {
+bool HuffmanTable::assign(std::string_view definition) {
+  const auto* counts = reinterpret_cast<const uint8_t*>(definition.data());
+  const uint8_t* symbols = counts + 16;
+  codes_.reserve(256);
   size_t place = 0;
   bool changed = false;
   for (int length = 1, bits = 0; length <= 16; ++length, bits *= 2) {
@@ -28,8 +31,8 @@ bool HuffmanTable::assign(std::span<const uint8_t, 16> counts, const uint8_t* sy
   return true;
 }
 
-void AcTable::assign_with_pairs(std::span<const uint8_t, 16> counts, const uint8_t* symbols) {
-  if (!assign(counts, symbols)) return;
+void AcTable::assign_with_pairs(std::string_view definition) {
+  if (!assign(definition)) return;
   fill_skips(skips.data(), kSkipBits, {});
   fill_pairs(pairs.data(), kPairBits, {});
 }
@@ -45,7 +48,9 @@ void AcTable::fill_skips(Skip* entry, int spare_bits, Skip before) {
     const int bits = code.length + code.magnitude_bits();
     const Skip step{static_cast<uint8_t>(before.bits + bits), lead,
                     static_cast<uint8_t>(lead + code.advance())};
-    if (bits >= spare_bits || step.advance >= 63) {
+    if (code.magnitude_bits() > kMaxMagnitudeBits) {
+      std::fill_n(entry, count, before);
+    } else if (bits >= spare_bits || step.advance >= 63) {
       std::fill_n(entry, count, step);
     } else {
       fill_skips(entry, spare_bits - bits, step);
@@ -71,7 +76,9 @@ void AcTable::fill_pairs(Pair* entry, int spare_bits, Pair before) {
                static_cast<uint8_t>((first ? 0 : before.advance) + code.advance())},
               before.first_value,
               static_cast<uint16_t>(mask)};
-    if (!first || bits >= spare_bits || step.advance >= 63) {
+    if (code.magnitude_bits() > kMaxMagnitudeBits) {
+      std::fill_n(entry, count, before);
+    } else if (!first || bits >= spare_bits || step.advance >= 63) {
       std::fill_n(entry, count, step);
     } else {
       // Alone, such a symbol is still led by a zero; as the first of two it brings its value.
@@ -90,4 +97,4 @@ void AcTable::fill_pairs(Pair* entry, int spare_bits, Pair before) {
   std::fill(entry, end, before);
 }
 
-}  // namespace headrace::image
+}  // namespace headrace::image::jpeg

@@ -2,11 +2,11 @@
 
 #include <array>
 #include <cstdint>
-#include <span>
+#include <string_view>
 #include <vector>
 
 // JPEG's Huffman codes (ITU-T T.81, annexes C and F), as tables that take several symbols a step.
-namespace headrace::image {
+namespace headrace::image::jpeg {
 
 /// A symbol is a run of zeros in its high four bits, and in its low four the number of magnitude
 /// bits that follow its code.
@@ -20,21 +20,20 @@ struct HuffmanCode {
 };
 
 /// The coefficient that `magnitude` stands for; `mask` has a one for each of its bits.
-inline int extend(int magnitude, int mask) {
+constexpr int extend(int magnitude, int mask) {
   return magnitude - (mask & ((2 * magnitude - mask) >> 31));
 }
 
 class HuffmanTable {
  public:
-  /// `counts[i]` codes have i + 1 bits, and they must form a prefix code. False if the table is
-  /// this one already.
-  bool assign(std::span<const uint8_t, 16> counts, const uint8_t* symbols);
+  /// `definition` is how many codes have each length from 1 to 16, and then their symbols. They
+  /// must form a prefix code. False if the table is this one already.
+  bool assign(std::string_view definition);
 
-  /// The code in the highest bits.
-  HuffmanCode find(uint64_t bits) const {
-    const HuffmanCode code = short_codes_[bits >> (64 - kShortBits)];
-    if (code.length != 0) [[likely]]
-      return code;
+  /// The code in the highest bits, if it is a short one.
+  HuffmanCode find_short(uint64_t bits) const { return short_codes_[bits >> (64 - kShortBits)]; }
+  /// The same for the others.
+  HuffmanCode find_long(uint64_t bits) const {
     const auto window = static_cast<int>(bits >> 48);
     int length = kShortBits + 1;
     for (int i = kShortBits + 1; i <= 16; ++i) length += window >= limit_[i] ? 1 : 0;
@@ -57,6 +56,8 @@ class AcTable : public HuffmanTable {
  public:
   static constexpr int kPairBits = 10;
   static constexpr int kSkipBits = 11;
+  /// The most that 8-bit samples need. The lookups treat a symbol with more as a long code.
+  static constexpr int kMaxMagnitudeBits = 10;
 
   /// As many symbols as have their codes in the lookup's bits. The last one's magnitude may reach
   /// past them.
@@ -74,7 +75,7 @@ class AcTable : public HuffmanTable {
     uint16_t second_mask = 0;
   };
 
-  void assign_with_pairs(std::span<const uint8_t, 16> counts, const uint8_t* symbols);
+  void assign_with_pairs(std::string_view definition);
 
   std::array<Pair, 1 << kPairBits> pairs;
   std::array<Skip, 1 << kSkipBits> skips;
@@ -84,4 +85,15 @@ class AcTable : public HuffmanTable {
   void fill_pairs(Pair* entry, int spare_bits, Pair before);
 };
 
-}  // namespace headrace::image
+/// `extend(magnitude, mask)` is at `mask + magnitude`.
+inline constexpr auto kCoefficients = [] {
+  std::array<int16_t, 2 << AcTable::kMaxMagnitudeBits> values{};
+  for (int mask = 0; mask < 1 << AcTable::kMaxMagnitudeBits; mask = 2 * mask + 1) {
+    for (int magnitude = 0; magnitude <= mask; ++magnitude) {
+      values[mask + magnitude] = static_cast<int16_t>(extend(magnitude, mask));
+    }
+  }
+  return values;
+}();
+
+}  // namespace headrace::image::jpeg
