@@ -1,6 +1,6 @@
 # Each target does all of its own set-up. docs/architecture.md describes them.
 .PHONY: all bench check-all clean demo dev format fuzz gpu-kit lint sanitized wheel
-.PHONY: test test-gpu test-install test-sanitized test-tsan
+.PHONY: test test-gpu test-install test-sanitized test-tsan test-vllm vllm-env
 
 VENV := $(CURDIR)/.venv
 JOBS ?= $(shell nproc)
@@ -101,6 +101,19 @@ $(VENV)/peers: $(VENV)/installed requirements-peers.txt
 		-r requirements-dev.txt -r requirements-peers.txt
 	@touch $@
 
+build-vllm/installed: $(VENV)/installed requirements-vllm.txt
+	$(VENV)/bin/uv venv --quiet --allow-existing --python $(VENV)/bin/python build-vllm
+	$(VENV)/bin/uv pip install --quiet --compile-bytecode --python build-vllm/bin/python \
+		-r requirements-vllm.txt
+	@touch $@
+
+# vLLM finds the plug-in by the wheel's entry point.
+vllm-env: dev wheel build-vllm/installed
+	$(VENV)/bin/uv pip install --quiet --reinstall --no-deps --python build-vllm/bin/python dist/*.whl
+
+test-vllm: vllm-env
+	$(WITH_MINIO) build-vllm/bin/pytest -q -ra -m vllm tests/python/test_vllm.py
+
 # IMAGES may be class folders of real images.
 IMAGES ?= images:6000
 bench: dev $(VENV)/peers
@@ -109,7 +122,7 @@ bench: dev $(VENV)/peers
 		--set repeats=5
 	$(VENV)/bin/headrace run figures-images --set source=$(IMAGES)
 
-check-all: dev $(VENV)/peers test-tsan fuzz
+check-all: dev $(VENV)/peers test-tsan test-vllm fuzz
 	$(WITH_MINIO) $(VENV)/bin/pytest -q -ra -m slow
 	HEADRACE_SOAK_RUNS=1000 build/tests/store_test --gtest_filter='Faults.Soak*'
 	scripts/check-install git sdist

@@ -7,15 +7,16 @@ import traceback
 import pytest
 
 RANKS = 4
+PRELOAD = ("torch.distributed.checkpoint", "torch._dynamo")
 
 
-def serve_checks(rank, rendezvous, pipe):
+def serve_checks(rank, size, rendezvous, pipe):
     import torch
     import torch.distributed as dist
 
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
-    dist.init_process_group("gloo", f"file://{rendezvous}", rank=rank, world_size=RANKS)
+    dist.init_process_group("gloo", f"file://{rendezvous}", rank=rank, world_size=size)
     while True:
         check, *arguments = pipe.recv()
         try:
@@ -28,10 +29,10 @@ def serve_checks(rank, rendezvous, pipe):
 class RankGroup:
     """Starts at the first call, and lasts until a rank fails or it is closed."""
 
-    def __init__(self, make_folder):
-        self._make_folder = make_folder
+    def __init__(self, make_folder, size=RANKS, preload=PRELOAD):
+        self._make_folder, self._size = make_folder, size
         self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload(["torch.distributed.checkpoint", "torch._dynamo"])
+        self._context.set_forkserver_preload(list(preload))
         self._ranks = {}
 
     def __call__(self, check, *arguments):
@@ -56,9 +57,10 @@ class RankGroup:
 
     def _start(self):
         rendezvous = self._make_folder("ranks") / "rendezvous"
-        for rank in range(RANKS):
+        for rank in range(self._size):
             ours, theirs = self._context.Pipe()
-            process = self._context.Process(target=serve_checks, args=(rank, rendezvous, theirs))
+            arguments = (rank, self._size, rendezvous, theirs)
+            process = self._context.Process(target=serve_checks, args=arguments)
             process.start()
             theirs.close()
             self._ranks[ours] = process

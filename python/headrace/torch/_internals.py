@@ -14,11 +14,20 @@ from headrace._errors import needs_internals
 with needs_internals("torch", torch.__version__):
     from torch.distributed._shard.sharded_tensor import ShardedTensor
     from torch.distributed.checkpoint.filesystem import _StorageInfo as StorageInfo
+    from torch.utils._mode_utils import no_dispatch
+    from torch.utils._python_dispatch import TorchDispatchMode
+    from torch.utils._pytree import tree_map_only as map_instances
+
+    _make_wrapper_subclass = torch.Tensor._make_wrapper_subclass
 
 __all__ = [
     "ShardedTensor",
     "StorageInfo",
+    "TorchDispatchMode",
     "backend_timeout",
+    "hollow_tensor",
+    "map_instances",
+    "restride_hollow",
     "storage_identity",
     "untyped_storage",
     "wrap_process_saves",
@@ -65,3 +74,15 @@ def wrap_process_saves(wrapper: Callable[..., Any]) -> None:
             executor: Any = state_dict_saver._ProcessBasedAsyncCheckpointExecutor
             stock = executor.execute_save
         executor.execute_save = lambda *args, **kwargs: wrapper(stock, *args, **kwargs)
+
+
+def hollow_tensor(cls: Any, like: torch.Tensor, device: torch.device) -> Any:
+    """An instance of a tensor subclass that has the layout of `like`, and no memory."""
+    return _make_wrapper_subclass(
+        cls, like.shape, like.stride(), like.storage_offset(), dtype=like.dtype, device=device
+    )
+
+
+def restride_hollow(hollow: torch.Tensor, like: torch.Tensor) -> None:
+    with no_dispatch():
+        hollow.as_strided_(like.shape, like.stride(), like.storage_offset())
