@@ -50,7 +50,9 @@ def write_stand_in(library: Path, wanted: dict[str, str], scratch: Path) -> None
     source.write_text("".join(f"void {name}(void) {{ __builtin_trap(); }}\n" for name in wanted))
     nodes = [f"{version} {{ {' '.join(names)} }};" for version, names in by_version.items()]
     script.write_text("\n".join(nodes) or "{ global: *; };")
-    run("gcc", "-shared", "-nostdlib", "-s", f"-Wl,--version-script={script}", source, "-o", library)
+    run(
+        "gcc", "-shared", "-nostdlib", "-s", f"-Wl,--version-script={script}", source, "-o", library
+    )
 
 
 def copy_libraries(ours: list[Path], folder: Path, scratch: Path) -> list[str]:
@@ -110,7 +112,9 @@ def copy_licences(libraries: list[str], folder: Path) -> None:
         if package["name"] not in HEADER_ONLY and paths.isdisjoint(package["files"]):
             continue
         paths -= set(package["files"])
-        texts = [TOOLCHAIN / name for name in package["files"] if name.startswith("share/licenses/")]
+        texts = [
+            TOOLCHAIN / name for name in package["files"] if name.startswith("share/licenses/")
+        ]
         texts += filter(Path.is_file, Path(package["link"]["source"]).glob("info/licenses/**/*"))
         if not texts:
             sys.exit(f"No licence of {package['name']} is left; remove {TOOLCHAIN} and try again.")
@@ -144,7 +148,9 @@ def main(wheel: str, destination: str) -> None:
         run("wheel", "pack", "--dest-dir", scratch, root)
         tag = f"manylinux_2_28_{platform.machine()}"
         packed = next(scratch.glob("*.whl"))
-        run("auditwheel", "repair", "--plat", tag, "--only-plat", "--wheel-dir", destination, packed)
+        run(
+            "auditwheel", "repair", "--plat", tag, "--only-plat", "--wheel-dir", destination, packed
+        )
 
 
 if __name__ == "__main__":

@@ -182,6 +182,8 @@ class Company:
         """Fills every target, whose memory the caller keeps alive. The GIL is released."""
         stats = LoadStats()
         vars(stats).update(
-            _core.load_tensors(checkpoint, targets, options, self.host, self.cluster, tiles, self.series)
+            _core.load_tensors(
+                checkpoint, targets, options, self.host, self.cluster, tiles, self.series
+            )
         )
         return stats

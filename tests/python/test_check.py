@@ -30,7 +30,9 @@ def arguments(url, options, *flags):
 class Report:
     def __init__(self, done):
         self.output = done.stdout + done.stderr
-        lines = re.findall(r"^(ok|warn|FAIL|skip) +(\w+) +(.+(?:\n +remedy: .+)?)", done.stdout, re.M)
+        lines = re.findall(
+            r"^(ok|warn|FAIL|skip) +(\w+) +(.+(?:\n +remedy: .+)?)", done.stdout, re.M
+        )
         assert all((word in ("warn", "FAIL")) == ("remedy: " in text) for word, _, text in lines)
         self.texts = {name: text for _, name, text in lines}
         # Latency is what a busy machine makes of it.

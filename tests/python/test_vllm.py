@@ -76,7 +76,12 @@ def loaded(place, arguments):
     engine.fill(model, config)
     tensors = [*model.named_parameters(), *model.named_buffers()]
     return {
-        name: (type(each), each.dtype, each.shape, each.data.reshape(-1).view(torch.uint8).numpy().tobytes())
+        name: (
+            type(each),
+            each.dtype,
+            each.shape,
+            each.data.reshape(-1).view(torch.uint8).numpy().tobytes(),
+        )
         for name, each in tensors
     }
 
@@ -108,12 +113,22 @@ def share_served(on_ranks, saved, serve):
     ("kind", "layout"),
     [
         *(("llama", layout) for layout in ("tp", "pp", "tp+pp")),
-        *((kind, layout) for kind in ("tied", "gpt2", "fp8", "fp8-blocks") for layout in ("tp", "pp")),
-        *((kind, layout) for kind in ("qwen3-moe", "deepseek", "fp8-moe") for layout in ("tp", "ep")),
+        *(
+            (kind, layout)
+            for kind in ("tied", "gpt2", "fp8", "fp8-blocks")
+            for layout in ("tp", "pp")
+        ),
+        *(
+            (kind, layout)
+            for kind in ("qwen3-moe", "deepseek", "fp8-moe")
+            for layout in ("tp", "ep")
+        ),
         *(("mixtral", layout) for layout in ("tp", "pp", "ep", "ep+pp")),
     ],
 )
-def test_parameters_equal_the_stock_loaders_and_each_byte_is_served_once(share_served, kind, layout):
+def test_parameters_equal_the_stock_loaders_and_each_byte_is_served_once(
+    share_served, kind, layout
+):
     assert 0.99 < share_served(kind, layout) <= 1.05
 
 

@@ -276,12 +276,16 @@ def test_boxes_and_overlaps_agree_with_the_elements_themselves():
         if box := as_box(whole, a, destination):
             boxes += 1
             origin, view = box
-            view.copy_(whole[tuple(slice(o, o + n) for o, n in zip(origin, view.shape, strict=True))])
+            view.copy_(
+                whole[tuple(slice(o, o + n) for o, n in zip(origin, view.shape, strict=True))]
+            )
             assert torch.equal(destination, a)
     assert boxes > 1000 and apart > 100
 
 
-@pytest.mark.parametrize("use", [lambda place, w: place.fill_(w.item()), lambda p, w: p.copy_(w) + 1])
+@pytest.mark.parametrize(
+    "use", [lambda place, w: place.fill_(w.item()), lambda p, w: p.copy_(w) + 1]
+)
 def test_inspecting_many_like_tensors_takes_few_requests(serve, use):
     server = serve()
     scales = {f"experts.{n}.scale": torch.tensor(float(n)) for n in range(300)}

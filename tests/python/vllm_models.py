@@ -25,7 +25,11 @@ KINDS = {
     "gpt2": ("gpt2", {"bos_token_id": 0, "eos_token_id": 0}, None),
     "mixtral": ("mixtral", {"num_local_experts": 4}, None),
     "qwen3-moe": ("qwen3_moe", {"num_experts": 4, **EXPERTS}, None),
-    "deepseek": ("deepseek_v3", {"n_routed_experts": 4, "q_lora_rank": 128, **EXPERTS, **LATENT}, None),
+    "deepseek": (
+        "deepseek_v3",
+        {"n_routed_experts": 4, "q_lora_rank": 128, **EXPERTS, **LATENT},
+        None,
+    ),
     "fp8": ("llama", {}, "tensors"),
     "fp8-blocks": ("llama", {}, "blocks"),
     "fp8-moe": ("qwen3_moe", {"num_experts": 4, **EXPERTS}, "blocks"),

@@ -14,7 +14,9 @@ from headrace.vllm._files import mirror
 from headrace.vllm._loader import LOAD_FORMAT, Settings
 
 # Set while vLLM makes a config for our format: a ModelConfig does not know the load format.
-_settings: contextvars.ContextVar[Settings | None] = contextvars.ContextVar("settings", default=None)
+_settings: contextvars.ContextVar[Settings | None] = contextvars.ContextVar(
+    "settings", default=None
+)
 
 
 def _wrap(place: tuple[type, str], wrapper: Callable[..., Any]) -> None:

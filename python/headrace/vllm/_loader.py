@@ -67,7 +67,9 @@ class HeadraceLoader(DefaultModelLoader):
         self._settings = Settings.of(extra)
         self._loading: Weights | None = None
         stock = copy.copy(load_config)
-        stock.model_loader_extra_config = {k: v for k, v in extra.items() if k == _VLLMS_OWN_SETTING}
+        stock.model_loader_extra_config = {
+            k: v for k, v in extra.items() if k == _VLLMS_OWN_SETTING
+        }
         super().__init__(stock)
         self.load_config = load_config
 

@@ -35,6 +35,8 @@ class JpegCodec final : public Codec {
 
 }  // namespace
 
+void prepare_thread_for_codecs() { jpeg::prepare_thread_for_libjpeg(); }
+
 std::unique_ptr<Codec> make_jpeg_codec() { return std::make_unique<JpegCodec>(); }
 
 }  // namespace headrace::image

@@ -16,7 +16,9 @@ class Turbo(IngestDriver):
         super().__init__(setup)
         params = setup.params
         if params["format"] != "tar" or samples.Bucket(setup).scheme:
-            raise Unsupported("it crops only from local tar files; give `store: local, format: tar`")
+            raise Unsupported(
+                "it crops only from local tar files; give `store: local, format: tar`"
+            )
         if params["transform"] != "train" or params["consumer"] == "resnet50":
             raise Unsupported("its fused path has only the transform `train`")
         self.shards = samples.share_of(

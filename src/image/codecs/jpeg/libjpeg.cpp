@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
-#include <cstring>
+#include <utility>
 
 // libjpeg's headers need <cstdio> first, and then this order.
 // clang-format off
@@ -56,16 +56,24 @@ class LibjpegCodec final : public Codec {
     info_.err = jpeg_std_error(&errors_);
     errors_.error_exit = throw_error;
     errors_.emit_message = check_warning;
+    // Once, and on the caller's thread, since it reads the live environment.
+    jpeg_create_decompress(&info_);
+    info_.client_data = this;
+    info_.progress = &progress_;
+    jpeg_mem_src(&info_, reinterpret_cast<const unsigned char*>(""), 1);
+    jpeg_save_markers(&info_, JPEG_APP0 + 1, 0xffff);
+    // From here on, tables too are freed with their image.
+    allocate_ = std::exchange(info_.mem->alloc_small, [](j_common_ptr info, int, size_t size) {
+      return static_cast<LibjpegCodec*>(info->client_data)->allocate_(info, JPOOL_IMAGE, size);
+    });
+    unused_ = info_;
   }
   ~LibjpegCodec() override { jpeg_destroy_decompress(&info_); }
 
   ImageInfo open(Bytes file) override {
-    // A reused decompressor would lend one file's tables to the next that lacks them.
-    jpeg_destroy_decompress(&info_);
-    jpeg_create_decompress(&info_);
-    info_.progress = &progress_;
+    jpeg_abort_decompress(&info_);
+    info_ = unused_;  // Or one file would lend its tables to the next that lacks them.
     jpeg_mem_src(&info_, reinterpret_cast<const unsigned char*>(file.data()), file.size());
-    jpeg_save_markers(&info_, JPEG_APP0 + 1, 0xffff);
     jpeg_read_header(&info_, TRUE);
     require_end_marker(unread());
     // When it both scales and crops, libjpeg gets sparser colour than 4:2:0 wrong.
@@ -118,9 +126,28 @@ class LibjpegCodec final : public Codec {
   jpeg_error_mgr errors_{};
   jpeg_progress_mgr progress_{.progress_monitor = check_scans};
   jpeg_decompress_struct info_{};
+  jpeg_decompress_struct unused_{};  ///< `info_` before any file.
+  decltype(jpeg_memory_mgr::alloc_small) allocate_ = nullptr;
 };
 
 }  // namespace
+
+// Setting up for any image makes libjpeg choose the thread's SIMD functions.
+void prepare_thread_for_libjpeg() {
+  jpeg_error_mgr errors{};
+  jpeg_compress_struct info{.err = jpeg_std_error(&errors)};
+  errors.error_exit = throw_error;
+  jpeg_create_compress(&info);
+  std::array<unsigned char, 1024> headers{};
+  unsigned char* start = headers.data();
+  unsigned long size = headers.size();
+  jpeg_mem_dest(&info, &start, &size);
+  info.image_width = info.image_height = info.input_components = 1;
+  info.in_color_space = JCS_GRAYSCALE;
+  jpeg_set_defaults(&info);
+  jpeg_start_compress(&info, TRUE);
+  jpeg_destroy_compress(&info);
+}
 
 std::unique_ptr<Codec> make_libjpeg_codec() { return std::make_unique<LibjpegCodec>(); }
 
