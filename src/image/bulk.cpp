@@ -65,7 +65,7 @@ std::shared_ptr<Buffer> decode_all(std::span<const std::string_view> images,
     for (size_t i = next++; i < images.size(); i = next++) {
       throw_if_stopped(stop);
       try {
-        decoder.decode(bytes_of(images[i]), seeds[i], Row{output->data(), images.size(), i});
+        decoder.decode(bytes_of(images[i]), seeds[i], BatchRow{output->data(), images.size(), i});
       } catch (const Error& error) {
         next = images.size();
         fail(error.kind(), "image {}: {}", i, error.what());

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "store/operations.h"
+#include "tensor/checkpoint.h"
 #include "tensor/open/entry_points.h"
 
 // Checkpoints in several safetensors or torch.save files.

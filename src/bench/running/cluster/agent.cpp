@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <future>
 
+#include "base/bytes.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "bench/results/environment.h"
