@@ -9,9 +9,9 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "bench/json.h"
-#include "bench/process.h"
-#include "bench/ranks.h"
+#include "bench/running/ranks.h"
+#include "bench/support/json.h"
+#include "bench/support/process.h"
 #include "cli/commands.h"
 
 namespace headrace::cli {
@@ -56,9 +56,9 @@ void add_check(Command& program) {
     check::Options options;
   };
   const auto arguments = std::make_shared<Arguments>();
-  Command command = program.subcommand(
-      "check", "Try all that Headrace needs from a store, and say what to mend",
-      "headrace check s3://runs/ --device cuda");
+  Command command =
+      program.subcommand("check", "Try all that Headrace needs from a store, and say what to mend",
+                         "headrace check s3://runs/ --device cuda");
   command.required("URL", "A bucket, prefix or folder; a file is only read", arguments->url);
   command.flag("--read-only", "Write nothing to the store", arguments->options.read_only);
   command.option("--device", "NAME", "Also save from and load to a torch device, such as cuda",
