@@ -171,16 +171,28 @@ ObjectInfo write_bytes(Store& store, const std::string& key, Bytes bytes,
                       [&](ObjectWriter& writer) { writer.append(bytes, nullptr); });
 }
 
+void fail_checksum(const Store& store, const ObjectInfo& object, CrcKind kind) {
+  fail(ErrorKind::kInvalidData,
+       "{}: the bytes that arrived do not have the {} that the store states; copy it again",
+       store.url(object.key), name_of(kind));
+}
+
 ObjectInfo copy_object(Store& source, const ObjectInfo& object, const Location& destination,
                        const WriteOptions& options, const IoContext& io) {
   WriteOptions sized = options;
   sized.size_hint = object.size;
+  // The store itself checks what one request reads.
+  const std::optional<Checksum> stated =
+      options.verify && object.size > kRangeBytes ? source.checksum(object, io) : std::nullopt;
   return write_object(*destination.store, destination.key, sized, io, [&](ObjectWriter& writer) {
+    Checksum seen{stated.value_or(Checksum()).kind};
     for (uint64_t offset = 0; offset < object.size; offset += kCopyBlockBytes) {
       const auto block = std::make_shared<Buffer>(std::min(kCopyBlockBytes, object.size - offset));
       read_into(source, object, offset, block->bytes(), io);
+      if (stated) seen.add(block->bytes());
       writer.append(block->bytes(), block);
     }
+    if (stated && seen != *stated) fail_checksum(source, object, seen.kind);
   });
 }
 

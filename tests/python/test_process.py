@@ -11,7 +11,7 @@ import threading
 import numpy as np
 import pytest
 from images import WRITERS, encode, numbered, photo, write
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 PRELUDE = """
 import itertools, os, resource, sys, threading, time
@@ -97,6 +97,26 @@ def test_loaders_and_hosts_leave_half_of_the_descriptors_and_idle_ones_close(sto
         time.sleep(0.2)
     """
     run(script, *many_hosts)
+
+
+# As gcsfuse and other mounted buckets are.
+PLAIN_FILE_SYSTEM = """
+#include <errno.h>
+int renameat2(void) { errno = EINVAL; return -1; }
+int link(void) { errno = EPERM; return -1; }
+"""
+
+
+def test_a_new_file_needs_neither_links_nor_an_exclusive_rename(cli, tmp_path, monkeypatch):
+    (tmp_path / "plain.c").write_text(PLAIN_FILE_SYSTEM)
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-o", "plain.so", "plain.c"], cwd=tmp_path, check=True
+    )
+    source, copy = tmp_path / "a.safetensors", tmp_path / "new" / "b.safetensors"
+    save_file({"w": np.arange(3)}, source)
+    monkeypatch.setenv("LD_PRELOAD", str(tmp_path / "plain.so"))
+    cli("convert", source, copy)
+    assert list(copy.parent.iterdir()) == [copy] and load_file(copy)["w"].tolist() == [0, 1, 2]
 
 
 # setenv frees the table that getenv walks, so any call while Python runs may crash, though few do.

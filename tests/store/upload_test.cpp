@@ -2,10 +2,14 @@
 
 #include <set>
 
+#include "base/digest.h"
 #include "base/parallel.h"
 #include "base/text.h"
 #include "mock_server.h"
+#include "store/files/copy_file.h"
 #include "store/remote/block_feeder.h"
+#include "store/remote/checksum_text.h"
+#include "store/remote/md5.h"
 #include "store/s3/xml.h"
 #include "support.h"
 
@@ -180,6 +184,111 @@ TEST(Upload, WithoutChecksumsItKeepsItsCondition) {
   }
 }
 
+std::string md5_of(std::string_view bytes) {
+  remote::Md5 hash;
+  hash.add(bytes_of(bytes));
+  return hash.finish();
+}
+
+/// Knows MD5 and no CRC, as older S3 servers do. A bit flips in the first body for each target.
+struct OldStore {
+  std::string answer(const MockRequest& request) {
+    if (request.method != "PUT") return agree(request);
+    std::string body = request.message.body;
+    if (!request.header("x-amz-checksum-crc32c").empty() && refuses_crc) {
+      return s3_error(501, "NotImplemented");
+    }
+    if (flips && seen.insert(request.target).second) body[0] ^= 1;
+    const std::string md5 = md5_of(body);
+    const std::string stated = request.header("content-md5");
+    if (!stated.empty() && stated != remote::to_base64(bytes_of(md5))) {
+      return s3_error(400, "BadDigest");
+    }
+    parts[request.target] = body;
+    return reply(200, {{"etag", to_hex(bytes_of(hides_md5 ? md5_of(md5) : md5))}});
+  }
+
+  std::string content() const {
+    std::string joined;
+    for (const auto& [target, body] : parts) joined += body;
+    return joined;
+  }
+
+  bool flips = true;
+  bool refuses_crc = false;
+  bool hides_md5 = false;
+  std::set<std::string> seen;
+  std::map<std::string, std::string> parts;
+};
+
+TEST(Upload, AStoreWithoutCrcsIsHeldToAnMd5) {
+  EXPECT_EQ(to_hex(bytes_of(md5_of("abc"))), "900150983cd24fb0d6963f7d28e17f72");
+  for (const bool refuses_crc : {false, true}) {
+    OldStore store{.refuses_crc = refuses_crc};
+    const MockServer server([&](const MockRequest& request) { return store.answer(request); });
+    const Location file = file_on(server);
+    for (const std::string& bytes : {kObject, kTwoParts}) {
+      for (const bool pulled : {false, true}) {
+        store = {.refuses_crc = refuses_crc};
+        pulled ? put_blocks(file, bytes) : put(file, bytes);
+        EXPECT_TRUE(store.content() == bytes) << refuses_crc << pulled << bytes.size();
+      }
+    }
+  }
+}
+
+TEST(Upload, ETagsThatOnlyLookLikeAnMd5CostOneRepeat) {
+  OldStore store{.flips = false, .hides_md5 = true};
+  const MockServer server([&](const MockRequest& request) { return store.answer(request); });
+  const Location file = file_on(server);
+  put(file, kTwoParts);
+  EXPECT_TRUE(store.content() == kTwoParts);
+  const size_t before = server.requests().size();
+  put(file, kTwoParts);
+  EXPECT_EQ(server.requests().size() - before, 4);
+}
+
+TEST(Upload, AStoreThatTakesOneChecksumGetsTheCrc) {
+  const MockServer server([](const MockRequest& request) {
+    const std::string crc = request.header("x-amz-checksum-crc32c");
+    EXPECT_NE(crc, "");
+    return request.header("content-md5").empty()
+               ? reply(200, {{"etag", "e"}, {"x-amz-checksum-crc32c", crc}})
+               : s3_error(400, "OnlyOneChecksum");
+  });
+  const Location file = file_on(server);
+  put(file, "x");
+  const size_t before = server.requests().size();
+  put(file, "x");
+  EXPECT_EQ(server.requests().size() - before, 1);
+}
+
+TEST(Copy, StartsALostUploadAgainAndNeverGivesDamagedBytesANewChecksum) {
+  const std::string crc = remote::to_base64(checksum_of(CrcKind::kCrc32c, bytes_of(kTwoParts)));
+  std::string stored = kTwoParts;
+  const MockServer source([&](const MockRequest& request) {
+    http::Headers headers{{"etag", "\"v1\""}, {"x-amz-checksum-crc32c", crc}};
+    if (request.method == "GET") return reply_with_range(request, stored, headers);
+    headers.emplace_back("content-length", std::to_string(stored.size()));
+    return reply(200, headers);
+  });
+  const MockServer destination([](const MockRequest& request) {
+    return request.target.ends_with("uploadId=0") ? s3_error(404, "NoSuchUpload") : agree(request);
+  });
+  const Location from = file_on(source);
+  const Location to = file_on(destination);
+  const ObjectInfo object = from.store->stat(from.key, {}).value();
+  std::atomic<uint64_t> done = 0;
+  copy_file(*from.store, object, to, {.bytes_done = &done}, {});
+  EXPECT_EQ(done, stored.size());
+  copy_object(*from.store, object, to, {}, {});
+
+  stored.back() ^= 1;
+  EXPECT_FAILS(copy_file(*from.store, object, to, {}, {}), kInvalidData, "CRC32C");
+  EXPECT_FAILS(copy_object(*from.store, object, to, {}, {}), kInvalidData, "CRC32C");
+  EXPECT_EQ(count_requests(destination, completes), 2);
+}
+
 TEST(Upload, OnlyAStoreThatConfirmsTheChecksumGetsATrailer) {
   for (const bool confirms : {false, true}) {
     const MockServer server([&](const MockRequest& request) {
@@ -196,7 +305,7 @@ TEST(Upload, OnlyAStoreThatConfirmsTheChecksumGetsATrailer) {
 TEST(Upload, WithoutVerifyItCarriesNoChecksum) {
   const MockServer server([](const MockRequest& request) {
     for (const auto& [name, value] : request.message.headers) {
-      EXPECT_THAT(name + value, testing::Not(HasSubstr("checksum")));
+      EXPECT_THAT(name + value, testing::Not(testing::ContainsRegex("checksum|content-md5")));
     }
     return agree(request, {{"x-amz-checksum-algorithm", "CRC32C"}});
   });

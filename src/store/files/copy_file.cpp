@@ -6,6 +6,8 @@
 #include "store/files/partial_file.h"
 #include "store/files/read_in_order.h"
 #include "store/files/receipts.h"
+#include "store/operations.h"
+#include "store/write_object.h"
 
 namespace headrace {
 namespace {
@@ -42,10 +44,13 @@ class CheckedPass {
   bool is_sound() const { return !stated_ || seen_ == *stated_; }
 
   void check() const {
-    if (is_sound()) return;
-    fail(ErrorKind::kInvalidData,
-         "{}: the bytes that arrived do not have the {} that the store states; copy it again",
-         source_.url(object_.key), name_of(seen_.kind));
+    if (!is_sound()) fail_checksum(source_, object_, seen_.kind);
+  }
+
+  void start_over() {
+    if (options_.bytes_done != nullptr) *options_.bytes_done -= done_;
+    done_ = 0;
+    seen_ = {seen_.kind};
   }
 
  private:
@@ -96,12 +101,12 @@ ObjectInfo copy_file(Store& source, const ObjectInfo& object, const Location& de
   const WriteOptions settings{.size_hint = object.size,
                               .max_bytes_in_flight = options.blocks_ahead * kOrderedBlockBytes,
                               .verify = options.verify};
-  const std::unique_ptr<ObjectWriter> writer =
-      destination.store->write(destination.key, settings, io);
   CheckedPass pass(source, object, options, io);
-  pass.read_rest([&](Bytes bytes, auto owner) { writer->append(bytes, std::move(owner)); });
-  pass.check();
-  return writer->commit();
+  return write_object(*destination.store, destination.key, settings, io, [&](ObjectWriter& writer) {
+    pass.start_over();
+    pass.read_rest([&](Bytes bytes, auto owner) { writer.append(bytes, std::move(owner)); });
+    pass.check();
+  });
 }
 
 }  // namespace headrace

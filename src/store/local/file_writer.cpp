@@ -127,7 +127,12 @@ class FileWriter final : public ObjectWriter {
     if (options_.overwrite) return rename(from, target_.c_str()) == 0;
     if (renameat2(AT_FDCWD, from, AT_FDCWD, path_.c_str(), RENAME_NOREPLACE) == 0) return true;
     // NFS lacks that flag.
-    return errno == EINVAL && link(from, path_.c_str()) == 0;
+    if (errno != EINVAL && errno != ENOSYS && errno != EOPNOTSUPP) return false;
+    if (link(from, path_.c_str()) == 0) return true;
+    // A mounted bucket lacks links too. Only a writer that comes between these calls goes unseen.
+    struct stat existing{};
+    if (lstat(path_.c_str(), &existing) == 0) errno = EEXIST;
+    return errno == ENOENT && rename(from, path_.c_str()) == 0;
   }
 
   const std::string path_;

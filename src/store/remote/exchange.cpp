@@ -25,7 +25,11 @@ class ExchangeCall final : public Call {
         done_(std::move(done)) {}
 
  private:
-  http::Request next_request() override { return exchange_.request; }
+  http::Request next_request() override {
+    http::Request request = exchange_.request;
+    if (exchange_.amend) exchange_.amend(request);
+    return request;
+  }
   bool may_hedge() const override { return exchange_.hedge || exchange_.request.is_read(); }
 
   bool wants(int status) const override {

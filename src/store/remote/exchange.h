@@ -23,6 +23,8 @@ struct Exchange {
   /// Whether a late copy of the request is harmless. True of reads whatever this says.
   bool hedge = false;
   std::optional<double> timeout_seconds;  ///< Unset for the service's.
+  /// Runs on a transport thread before each attempt, and may add to its request.
+  std::function<void(http::Request&)> amend;
 };
 
 struct Outcome {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "store/remote/md5.h"
 
 namespace headrace::remote {
 namespace {
@@ -46,7 +47,9 @@ std::shared_ptr<http::Body> body_of(std::vector<Bytes> pieces) {
 
 class PartBody::Reader final : public http::BodyReader {
  public:
-  explicit Reader(PartBody& body) : body_(body), content_(body.content_->open()) {}
+  explicit Reader(PartBody& body) : body_(body), content_(body.content_->open()) {
+    if (body.keeps_md5_ && body.md5_.empty()) md5_.emplace();
+  }
 
   size_t fill(uint64_t /*offset*/, MutableBytes into, const Wake& wake) override {
     size_t filled = 0;
@@ -74,6 +77,7 @@ class PartBody::Reader final : public http::BodyReader {
     const size_t count = content_->fill(
         offset_, into.first(std::min<uint64_t>(into.size(), chunk_end_ - offset_)), wake);
     if (body_.sums_) checksum_.add(into.first(count));
+    if (md5_) md5_->add(into.first(count));
     offset_ += count;
     if (offset_ == body_.content_size()) end_content();
     return count;
@@ -83,6 +87,7 @@ class PartBody::Reader final : public http::BodyReader {
     if (body_.sums_ && std::exchange(body_.checksum_, checksum_).value_or(checksum_) != checksum_) {
       fail(ErrorKind::kChanged, "the data changed while it was being saved; save a copy of it");
     }
+    if (md5_) body_.md5_ = std::exchange(md5_, std::nullopt)->finish();
     if (body_.framing_.tail) text_ = body_.framing_.tail(body_.checksum_.value_or(checksum_));
   }
 
@@ -92,15 +97,18 @@ class PartBody::Reader final : public http::BodyReader {
   uint64_t chunk_end_ = 0;
   std::string text_;  ///< Framing that is still to be sent.
   Checksum checksum_{kUploadCrc};
+  std::optional<Md5> md5_;
 };
 
 void PartBody::check_against(const std::optional<Checksum>& stated) const {
   if (sums_ && !checksum_)
     fail(ErrorKind::kUnavailable, "the store answered before a part had ended");
-  if (stated && checksum_ && stated->kind == kUploadCrc && stated != checksum_) {
-    fail(ErrorKind::kUnavailable,
-         "a part was damaged on its way to the store; check the network and any proxy");
-  }
+  if (stated && checksum_ && stated->kind == kUploadCrc && stated != checksum_) fail_damaged();
+}
+
+void PartBody::fail_damaged() {
+  fail(ErrorKind::kUnavailable,
+       "a part was damaged on its way to the store; check the network and any proxy");
 }
 
 void PartBody::set_framing(Framing framing) {

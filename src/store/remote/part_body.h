@@ -45,7 +45,12 @@ class PartBody final : public http::Body {
   /// Throws, so that the part is sent again, if the store has `stated` another checksum.
   void check_against(const std::optional<Checksum>& stated) const;
 
+  [[noreturn]] static void fail_damaged();
   void set_framing(Framing framing);
+  /// Has attempts compute the content's MD5 too.
+  void keep_md5() { keeps_md5_ = true; }
+  /// Empty until one of them has taken all of the content.
+  const std::string& md5() const { return md5_; }
   uint64_t size() const override { return content_size() + framing_bytes_; }
   std::unique_ptr<http::BodyReader> open() override;
 
@@ -58,6 +63,8 @@ class PartBody final : public http::Body {
   std::atomic<uint64_t>& sent_;
   Framing framing_;
   uint64_t framing_bytes_ = 0;
+  bool keeps_md5_ = false;
+  std::string md5_;
 };
 
 }  // namespace headrace::remote

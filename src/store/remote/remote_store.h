@@ -21,6 +21,8 @@ struct Access {
           credentials::Credentials{.origin = "only what the URL and the storage options hold"});
   /// False once the store has refused a write for its condition.
   bool takes_conditions = true;
+  /// False until the store has shown that it knows the CRCs of uploads.
+  bool takes_crcs = true;
 };
 
 /// A Store that is reached over HTTP. Unless a subclass says otherwise, it can only be read.

@@ -1,5 +1,6 @@
 #include "store/s3/multipart.h"
 
+#include "base/digest.h"
 #include "base/text.h"
 #include "store/remote/checksum_text.h"
 #include "store/s3/xml.h"
@@ -79,6 +80,32 @@ void MultipartUpload::add_checksum(http::Request& request, remote::PartBody& bod
   }
 }
 
+// The MD5 is computed as the part leaves, too late for a header, but the ETag repeats it. Some
+// stores have other ETags, so the second attempt states the MD5 and lets the store decide.
+void MultipartUpload::check_by_md5(remote::Exchange& request,
+                                   const std::shared_ptr<remote::PartBody>& body) {
+  body->keep_md5();
+  const auto has_differed = std::make_shared<bool>();
+  request.amend = [body, has_differed](http::Request& attempt) {
+    if (!*has_differed) return;
+    attempt.headers.emplace_back("content-md5", remote::to_base64(bytes_of(body->md5())));
+  };
+  request.parse = [this, body, has_differed,
+                   parse = std::move(request.parse)](const http::Reply& reply) {
+    parse(reply);
+    const std::string etag = lowercase(remote::bare_etag(reply.header("etag")));
+    const std::string md5 = to_hex(bytes_of(body->md5()));
+    if (etag == md5) {
+      has_md5_etags_ = true;
+    } else if (etag.size() == md5.size() &&
+               (!std::exchange(*has_differed, true) || has_md5_etags_)) {
+      remote::PartBody::fail_damaged();
+    } else {
+      target_.dialect.md5_etags = false;
+    }
+  };
+}
+
 remote::Exchange MultipartUpload::part(int number, const std::shared_ptr<remote::PartBody>& body) {
   remote::Exchange request =
       target_.exchange("PUT", {{"partNumber", std::to_string(number)}, {"uploadId", id_}});
@@ -89,6 +116,9 @@ remote::Exchange MultipartUpload::part(int number, const std::shared_ptr<remote:
     if (reply.header("etag").empty()) fail(ErrorKind::kInvalidData, "a part was given no ETag");
     body->check_against(store.stated_checksum(reply));
   };
+  if (target_.options.verify && !target_.on_gcs && !checks_parts_ && target_.dialect.md5_etags) {
+    check_by_md5(request, body);
+  }
   // The slower copy may replace the part later, which matters only if that changes its ETag.
   request.hedge = etags_repeat_ && target_.dialect.part_hedges;
   return request;
@@ -103,10 +133,10 @@ bool MultipartUpload::learn_from(const Error& failure) {
 remote::Published MultipartUpload::complete(std::vector<remote::SentPart> parts,
                                             const std::optional<Checksum>& checksum,
                                             const IoContext& io) {
-  http::Headers whole;
+  std::vector<http::Headers> whole;
   if (checksum && checks_whole_) {
-    whole = {{remote::amz_checksum_header(checksum->kind), remote::to_base64(*checksum)},
-             {"x-amz-checksum-type", "FULL_OBJECT"}};
+    whole.push_back({{remote::amz_checksum_header(checksum->kind), remote::to_base64(*checksum)},
+                     {"x-amz-checksum-type", "FULL_OBJECT"}});
   }
   remote::Published published = target_.publish(
       whole, [&](const http::Headers& headers) { return join_current(parts, headers, io); }, io);
@@ -129,7 +159,7 @@ remote::Published MultipartUpload::join_current(std::vector<remote::SentPart>& p
   // A part that was sent twice has the ETag of the copy that landed last, which on some stores
   // differs from the one whose reply was heard. That copy will do if the store has checked it.
   const bool stale = error.code == "InvalidPart";
-  if (stale && (checks_replies_only_ || !refresh(parts, io))) {
+  if (stale && (checks_replies_only_ || has_md5_etags_ || !refresh(parts, io))) {
     target_.dialect.part_hedges = false;
   } else if (stale || reply.status == 400) {
     join(parts, headers, /*may_object=*/false, published, io);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <string>
 
 #include "store/s3/upload_target.h"
@@ -22,6 +23,7 @@ class MultipartUpload final : public remote::PartedUpload {
 
  private:
   void add_checksum(http::Request& request, remote::PartBody& body) const;
+  void check_by_md5(remote::Exchange& request, const std::shared_ptr<remote::PartBody>& body);
   /// Asks the store to join the parts. If it `may_object`, its objection is only a reply.
   http::Reply join(const std::vector<remote::SentPart>& parts, const http::Headers& headers,
                    bool may_object, remote::Published& published, const IoContext& io) const;
@@ -39,6 +41,8 @@ class MultipartUpload final : public remote::PartedUpload {
   bool checks_whole_ = false;
   /// Whether parts left without a checksum, to be compared with the one in the store's reply.
   bool checks_replies_only_ = false;
+  /// Whether the ETag of any part has been its MD5.
+  std::atomic<bool> has_md5_etags_ = false;
 };
 
 }  // namespace headrace::s3

@@ -38,6 +38,7 @@ class S3Store final : public remote::RemoteStore {
         options_(settings),
         identity_(choose_identity(settings)) {
     dialect_.part_hedges = !settings.endpoint_url.ends_with(".r2.cloudflarestorage.com");
+    dialect_.states_checksums = settings.endpoint_url.empty();
   }
 
   StoreCapabilities capabilities() const override { return {.ranges = honours_ranges()}; }
@@ -46,8 +47,9 @@ class S3Store final : public remote::RemoteStore {
   }
 
   remote::Access access() override {
-    return {bucket_url(options_, bucket_, region()), region(), identity_->get(/*for_reading=*/false),
-            dialect_.conditions};
+    return {bucket_url(options_, bucket_, region()), region(),
+            identity_->get(/*for_reading=*/false), dialect_.conditions,
+            dialect_.checksums && dialect_.states_checksums};
   }
 
   std::optional<ObjectInfo> stat(const std::string& key, const IoContext& io) override {

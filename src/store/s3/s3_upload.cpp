@@ -3,6 +3,7 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "store/remote/checksum_text.h"
+#include "store/remote/md5.h"
 #include "store/s3/multipart.h"
 #include "store/s3/xml.h"
 
@@ -19,11 +20,11 @@ class Upload final : public remote::UploadProtocol {
 
   remote::Published put(const std::vector<Bytes>& body, const std::optional<Checksum>& checksum,
                         const IoContext& io) override {
-    http::Headers sum;
-    if (checksum)
-      sum = {{remote::amz_checksum_header(checksum->kind), remote::to_base64(*checksum)}};
-    return target_.publish(
-        sum, [&](const http::Headers& headers) { return put_with(headers, body, io); }, io);
+    remote::Published published = target_.publish(
+        checksum ? checksum_headers(body, *checksum) : std::vector<http::Headers>(),
+        [&](const http::Headers& headers) { return put_with(headers, body, io); }, io);
+    if (published.checksum) target_.dialect.states_checksums = true;
+    return published;
   }
 
   void begin(std::unique_ptr<remote::PartedUpload>& upload, const IoContext& io) override {
@@ -48,6 +49,19 @@ class Upload final : public remote::UploadProtocol {
   }
 
  private:
+  /// The best first. A store that may ignore the CRC gets an MD5 too, though some take only one.
+  std::vector<http::Headers> checksum_headers(const std::vector<Bytes>& body,
+                                              const Checksum& checksum) const {
+    const std::pair crc(remote::amz_checksum_header(checksum.kind), remote::to_base64(checksum));
+    if (target_.dialect.checksums && target_.dialect.states_checksums) return {http::Headers{crc}};
+    remote::Md5 hash;
+    for (const Bytes piece : body) hash.add(piece);
+    const std::pair<std::string, std::string> md5("content-md5",
+                                                  remote::to_base64(bytes_of(hash.finish())));
+    if (md5.second.empty()) return {http::Headers{crc}};
+    return {http::Headers{crc, md5}, http::Headers{crc}, http::Headers{md5}};
+  }
+
   remote::Published put_with(const http::Headers& headers, const std::vector<Bytes>& body,
                              const IoContext& io) const {
     remote::Published published;

@@ -16,8 +16,10 @@ struct ErrorDocument {
   std::string message;
   std::string region;
 
-  /// "Code: message", or empty.
-  std::string summary() const { return code.empty() ? "" : code + ": " + message; }
+  /// "Code: message", the code alone, or empty.
+  std::string summary() const {
+    return code.empty() || message.empty() ? code : code + ": " + message;
+  }
   bool is_checksum_mismatch() const {
     return code == "BadDigest" || code == "XAmzContentChecksumMismatch" || code == "CrcMismatch";
   }
