@@ -7,12 +7,14 @@
 #include <cstdio>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "bench/running/ranks.h"
 #include "bench/support/json.h"
 #include "bench/support/process.h"
 #include "cli/commands.h"
+#include "store/check/redactor.h"
 
 namespace headrace::cli {
 namespace {
@@ -47,6 +49,16 @@ void print_finding(std::string_view name, const Finding& finding) {
   finish_output();
 }
 
+/// The log shares the terminal with the findings, so it is pasted with them.
+void redact_log() {
+  // Never destroyed, since the threads that log outlive `main`.
+  static const auto* const redactor =
+      new check::Redactor(environment_variable("HOME").value_or(""));
+  set_log_sink([](LogLevel /*level*/, const std::string& line) {
+    std::fputs(fmt::format("headrace: {}\n", (*redactor)(line)).c_str(), stderr);
+  });
+}
+
 }  // namespace
 
 void add_check(Command& program) {
@@ -75,6 +87,7 @@ void add_check(Command& program) {
   command.action([arguments](const std::stop_token& stop) {
     // A reader that goes away, as `head` does, must not prevent the clean-up.
     std::signal(SIGPIPE, SIG_IGN);
+    redact_log();
     check::Options options = arguments->options;
     if (!arguments->device.empty()) {
       options.round_trip = [&](const std::string& url, const StorageOptions& storage) {

@@ -7,6 +7,7 @@
 #include "serve/exchange.h"
 #include "serve/net/request_reader.h"
 #include "store/cache/cache_folder.h"
+#include "store/check/redactor.h"
 #include "store/gcs/json.h"
 #include "store/http/route.h"
 #include "store/http/secrets.h"
@@ -70,6 +71,12 @@ void echoed_secret(std::string_view input) {
                               .headers = {{"authorization", "Bearer " + token}}};
   const std::string shown = http::without_secrets(line_of(input, 2) + token, request);
   require(shown.find(token) == std::string::npos, "a token is hidden");
+
+  check::Redactor redactor(line_of(input, 0));
+  redactor.hide(token);
+  const std::string published = redactor(line_of(input, 2) + " (" + token + ") ann@example.com");
+  require(published.find(token) == std::string::npos && published.ends_with(" ***"),
+          "`headrace check` shows no token and no address");
 }
 
 /// Nothing here sends a request.

@@ -8,7 +8,7 @@ import threading
 from datetime import UTC, datetime, timedelta
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, urljoin, urlsplit
 
 from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
@@ -129,7 +129,7 @@ class Handler(BaseHTTPRequestHandler):
         pattern = r"Credential=\w+/\d+/(.+)/s3/.*SignedHeaders=(.+), Signature=(\w+)"
         region, names, signature = re.search(pattern, authorization).groups()
         headers = {name: self.headers[name] for name in names.split(";")}
-        request = AWSRequest(self.command, self.server.url + self.path, headers)
+        request = AWSRequest(self.command, urljoin(self.server.url, self.path), headers)
         request.context["timestamp"] = headers["x-amz-date"]
         signer = S3SigV4Auth(Credentials("", SECRET), "s3", region)
         text = signer.string_to_sign(request, signer.canonical_request(request))

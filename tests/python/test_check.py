@@ -122,6 +122,7 @@ def test_minio_passes_and_wrong_keys_are_named(check, minio):
     report = check("s3://test/checked", minio | {"secret_access_key": "hush-wrong"}, status=1)
     assert report.faults == {"writing": "FAIL", "listing": "FAIL"}
     assert "SignatureDoesNotMatch" in report.texts["listing"] and "hush" not in report.output
+    assert "remedy: sign in" in report.texts["writing"]
 
 
 def test_the_gcs_emulator_lacks_only_what_it_does_not_implement(check, tmp_path):
@@ -136,7 +137,7 @@ def test_the_gcs_emulator_lacks_only_what_it_does_not_implement(check, tmp_path)
         finally:
             emulator.kill()
     report.words.pop("retries")  # While the emulator starts.
-    assert report.faults == {"conditions": "warn"}, report.output
+    assert report.faults == {"versions": "warn", "conditions": "warn"}, report.output
 
 
 @pytest.mark.parametrize(
@@ -162,21 +163,25 @@ def test_read_only_sends_no_write(check, gate):
     gate.rule = lambda request: methods.add(request.command)
     for url, *flags in [("s3://bucket", "--read-only"), ("s3://bucket/mine",)]:
         report = check(url, gate.options, *flags)
-        assert report.faults == {} and WRITING <= report.named("skip")
+        assert report.faults == {} and report.named("skip") >= WRITING
         assert {"ranges", "versions", "download"} <= report.named("ok")
     assert methods == {"GET", "HEAD"}
 
 
-def test_a_refusal_names_the_permission_but_not_whose_it_is(check, gate):
+def test_a_refusal_names_the_permission_but_not_whose_it_is(check, gate, monkeypatch):
+    monkeypatch.setenv("HEADRACE_LOG", "info")
+    refusals = [(503, "SlowDown")]
+
     def rule(request):
         if request.command in ("PUT", "DELETE"):
             who = "arn:aws:iam::123456789012:user/ann (ann@example.com, account 123456789012)"
-            return 403, "AccessDenied", f"{who} \x1b[2J {request.headers['authorization']}"
+            status, code = refusals.pop() if refusals else (403, "AccessDenied")
+            return status, code, f"{who} \x1b[2J {request.headers['authorization']}"
 
     gate.rule = rule
     report = check("s3://bucket", gate.options, status=1)
     assert report.faults == {"writing": "FAIL"} and "s3:PutObject" in report.texts["writing"]
-    assert report.words["download"] == "ok"
+    assert report.words["download"] == "ok" and "SlowDown" in report.output
     assert not re.search("ann\\b|123456789012|AKIA|hush|Signature=[0-9a-f]|\x1b", report.output)
 
 
@@ -191,7 +196,7 @@ def test_without_the_permission_to_delete_only_one_object_is_written(check, gate
 def test_without_the_permission_to_list_the_rest_is_still_tried(check, gate):
     gate.rule = lambda request: "list-type" in request.path and (403, "AccessDenied", "")
     report = check("s3://bucket", gate.options, status=1)
-    assert report.faults == {"listing": "FAIL"} and WRITING <= report.named("ok")
+    assert report.faults == {"listing": "FAIL"} and report.named("ok") >= WRITING
     assert files_in(gate.bucket) == ["mine"]
 
 
@@ -224,12 +229,14 @@ def test_ctrl_c_and_a_closed_pipe_leave_nothing(gate):
 
 def test_a_mistake_ends_the_check_at_its_line(check, serve, tmp_path):
     options = serve().storage_options
+    bare = {"endpoint_url": options["endpoint_url"].removeprefix("http://")}
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         down = {"endpoint_url": f"http://127.0.0.1:{closed.getsockname()[1]}", "timeout": "200ms"}
         for url, more, cause in [
             ("s3://absent", {}, "NoSuchBucket"),
             ("s3://bucket", down, "connect"),
+            ("s3://bucket", bare, "does not speak TLS"),
             (tmp_path / "absent", {}, "no such file or folder"),
         ]:
             report = check(url, options | more, status=1)

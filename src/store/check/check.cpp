@@ -1,5 +1,7 @@
 #include "store/check/check.h"
 
+#include <algorithm>
+#include <array>
 #include <filesystem>
 #include <optional>
 
@@ -21,8 +23,9 @@ constexpr uint64_t kSampleBytes = 256 * kKiB;
 constexpr uint64_t kRequestsForOneRetry = 20;
 
 // What to do when a step is denied.
-constexpr const char* kToSignIn = "sign in again, or give keys as storage options";
-constexpr const char* kToList = "grant the permission to list (s3:ListBucket, storage.objects.list)";
+constexpr const char* kToSignIn = "sign in, or give valid keys as storage options";
+constexpr const char* kToList =
+    "grant the permission to list (s3:ListBucket, storage.objects.list)";
 constexpr const char* kToRead = "grant the permission to read (s3:GetObject, storage.objects.get)";
 constexpr const char* kToWrite =
     "grant the permission to write (s3:PutObject, storage.objects.create), and give any storage "
@@ -31,10 +34,21 @@ constexpr const char* kToWriteParts =
     "grant s3:AbortMultipartUpload and, with KMS, kms:Decrypt; on GCS, the role "
     "storage.objectUser";
 
-const char* remedy_for(ErrorKind kind, const char* if_denied) {
-  switch (kind) {
+/// No permission helps a request that the store does not take for anyone's.
+const char* remedy_for_denial(std::string_view message, const char* if_denied) {
+  const auto says = [&](const char* words) { return message.find(words) != std::string::npos; };
+  if (says("RequestTimeTooSkewed")) return "set this machine's clock";
+  if (says("answered 407")) return "put the proxy's user and password into its URL";
+  constexpr std::array kUnknownSender{"SignatureDoesNotMatch", "InvalidAccessKeyId",
+                                      "InvalidToken",          "ExpiredToken",
+                                      "answered 401",          "had no credentials"};
+  return std::ranges::any_of(kUnknownSender, says) ? kToSignIn : if_denied;
+}
+
+const char* remedy_for(const Error& error, const char* if_denied) {
+  switch (error.kind()) {
     case ErrorKind::kPermissionDenied:
-      return if_denied;
+      return remedy_for_denial(error.what(), if_denied);
     case ErrorKind::kNotFound:
     case ErrorKind::kUsage:
       return "check the URL and the storage options";
@@ -90,7 +104,7 @@ class Check {
       finding = body();
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::kCancelled) throw;
-      finding = {Verdict::kFailed, error.what(), remedy_for(error.kind(), if_denied)};
+      finding = {Verdict::kFailed, error.what(), remedy_for(error, if_denied)};
     }
     tell(name, finding);
     return finding.verdict != Verdict::kFailed;
@@ -196,14 +210,14 @@ class Check {
 
   /// Not stopped by the first Ctrl-C.
   void remove_scratch() {
-    tell("removal", scratch_.is_used() ? scratch_.clear({{}, &counters_})
-                                       : skipped("nothing was written"));
+    tell("removal",
+         scratch_.is_used() ? scratch_.clear({{}, &counters_}) : skipped("nothing was written"));
   }
 
   Finding count_retries() const {
-    std::string text = fmt::format("{} of {} failed and went again",
-                                   format_count(counters_.retries),
-                                   counted(counters_.requests, "request"));
+    std::string text =
+        fmt::format("{} of {} failed and went again", format_count(counters_.retries),
+                    counted(counters_.requests, "request"));
     // Finding the region and the credentials may take one each.
     if (counters_.retries <= 2 + counters_.requests / kRequestsForOneRetry) {
       return passed(std::move(text));

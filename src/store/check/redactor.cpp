@@ -12,10 +12,16 @@ constexpr std::string_view kMask = "***";
 /// Hiding a shorter value would only garble the text.
 constexpr size_t kShortestHidden = 6;
 constexpr size_t kAccountDigits = 12;
+constexpr size_t kKeyIdLength = 20;
 
 bool continues_name(const std::string& text, size_t at) {
   return at < text.size() &&
          (std::isalnum(static_cast<unsigned char>(text[at])) != 0 || text[at] == '-');
+}
+
+/// As in a signature's "Credential=ID/SCOPE" too.
+bool is_aws_key_id(std::string_view word) {
+  return word.size() >= kKeyIdLength && (word.starts_with("AKIA") || word.starts_with("ASIA"));
 }
 
 }  // namespace
@@ -34,7 +40,9 @@ std::string Redactor::show_word(std::string_view word) const {
   const size_t at = bare.find('@');
   const bool is_address =
       at < bare.find('/') && at > 0 && bare.find('.', at) != std::string_view::npos;
-  if (!is_account && !is_address && !bare.starts_with("arn:")) return std::string(word);
+  if (!is_account && !is_address && !bare.starts_with("arn:") && !is_aws_key_id(bare)) {
+    return std::string(word);
+  }
   return std::string(kMask).append(word.substr(bare.size()));
 }
 

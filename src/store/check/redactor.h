@@ -14,7 +14,8 @@ class Redactor {
   explicit Redactor(std::string home) : home_(std::move(home)) {}
 
   void hide(std::string value);
-  /// `text` without those values, ARNs, AWS account numbers, e-mail addresses or control characters.
+  /// `text` without those values, ARNs, AWS accounts and key ids, e-mail addresses or control
+  /// characters.
   std::string operator()(std::string text) const;
 
  private:

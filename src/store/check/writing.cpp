@@ -56,7 +56,7 @@ std::vector<std::string> names_in(const ListPage& page) {
 
 /// Whether the store keeps an object that differs from the checksum that came with it.
 bool keeps_damaged_upload(Scratch& scratch, const std::stop_token& stop) {
-  const std::string key = scratch.add("damaged");
+  const std::string key = scratch.add("flipped");
   std::string bytes = noise(kSmallBytes, 5);
   // Without the counters, since these retries are no fault of the store.
   const IoContext io{stop};
@@ -70,7 +70,7 @@ bool keeps_damaged_upload(Scratch& scratch, const std::stop_token& stop) {
   } catch (const UploadLost&) {
     return true;
   } catch (const Error& error) {
-    if (std::strstr(error.what(), "damaged") == nullptr) throw;
+    if (std::strstr(error.what(), "damaged on their way") == nullptr) throw;
     return false;
   }
 }
@@ -120,11 +120,16 @@ Finding check_replacement(Scratch& scratch, const IoContext& io) {
   const std::string second = noise(kSmallBytes, 2);
   // Not counted, since GCS may well throttle a second write to one name.
   put(store, key, bytes_of(second), {io.stop});
-  if (!is_refused_as_changed([&] { read_bytes(store, {key, 0, 1, first.version}, 1, io); })) {
-    return {Verdict::kFailed, "a replaced object still passes for its old version",
-            "turn off any cache in front of the store, or save each checkpoint under a new name"};
+  const bool is_noticed =
+      is_refused_as_changed([&] { read_bytes(store, {key, 0, 1, first.version}, 1, io); });
+  if (read_bytes(store, {key}, kSmallBytes, io).bytes != second) {
+    return {Verdict::kFailed, "a replaced object does not give its new bytes",
+            "turn off any cache in front of the store"};
   }
-  expect_content(store, key, second, io);
+  if (!is_noticed) {
+    return {Verdict::kWarning, "a read does not notice that its object was replaced",
+            "save each checkpoint under a new name, and replace no file that a job is reading"};
+  }
   return passed("a read notices that its object was replaced");
 }
 
@@ -169,6 +174,12 @@ Finding check_upload_checksums(Scratch& scratch, const IoContext& io) {
   const ObjectInfo object = put(store, scratch.add("summed"), bytes_of(noise(kSmallBytes, 6)), io);
   const Finding stated = check_stated_checksum(store, object, io);
   if (stated.verdict == Verdict::kFailed) return stated;
+  if (!remote::access_of(store).takes_crcs) {
+    return {Verdict::kWarning,
+            "the store has no CRC32C, so uploads carry an MD5, which costs more CPU time, and "
+            "reads go unchecked",
+            kRemedy};
+  }
   if (keeps_damaged_upload(scratch, io.stop)) {
     return {Verdict::kWarning, "the store keeps an upload that differs from its checksum", kRemedy};
   }

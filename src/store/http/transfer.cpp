@@ -32,6 +32,14 @@ TransportError classify(CURLcode code, const Request& request, const Route& rout
   using Kind = TransportError::Kind;
   const std::string origin = split_url(request.url).origin();
   const std::string cause = printable(detail.empty() ? curl_easy_strerror(code) : detail);
+  // OpenSSL's words for a reply that is no TLS record.
+  if (code == CURLE_SSL_CONNECT_ERROR &&
+      (cause.find("wrong version number") != std::string::npos ||
+       cause.find("packet length too long") != std::string::npos)) {
+    return {Kind::kFinal,
+            fmt::format("{}{} does not speak TLS; if that is intended, begin its URL with http://",
+                        origin, route.proxy.empty() ? "" : " or the proxy " + route.proxy)};
+  }
   switch (code) {
     case CURLE_SSL_CACERT_BADFILE:
       return {Kind::kFinal,
