@@ -1,7 +1,9 @@
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
+#include <algorithm>
 #include <cstdio>
+#include <numeric>
 
 // libjpeg's headers need <cstdio> first, and then this order.
 // clang-format off
@@ -28,7 +30,28 @@ struct JpegRecipe {
   bool arithmetic = false;
   bool names_its_colours = true;  ///< In a JFIF or Adobe segment.
   int quality = 0;                ///< Zero for a random one.
+  bool odd_codes = false;         ///< Lengths that have nothing to do with how common a symbol is.
 };
+
+/// Keeps the symbols, and gives them random lengths from 1 to 16.
+void scramble(JHUFF_TBL& table, Random& random) {
+  const int count = std::accumulate(table.bits + 1, table.bits + 17, 0);
+  for (int i = 1; i < count; ++i) std::swap(table.huffval[i], table.huffval[random.below(i + 1)]);
+  // The common symbols that end a block or have no zeros before them must get short codes too.
+  if (random.below(2) == 0) {
+    std::stable_partition(table.huffval, table.huffval + count, [](int each) { return each < 16; });
+  }
+  int left = count;
+  int free = (1 << 16) - 1 - count;  // Beyond what 16 bits for every symbol would take.
+  for (int length = 1; length < 16; ++length) {
+    const int cost = (1 << (16 - length)) - 1;
+    const auto taken = static_cast<int>(random.below(std::min({left, free / cost, 20}) + 1));
+    table.bits[length] = taken;
+    left -= taken;
+    free -= taken * cost;
+  }
+  table.bits[16] = left;
+}
 
 /// Gradients, flat patches and noise of some strength, with optimised codes or the standard's.
 std::string make_jpeg(const JpegRecipe& recipe, Random& random) {
@@ -57,6 +80,13 @@ std::string make_jpeg(const JpegRecipe& recipe, Random& random) {
   }
   info.arith_code = static_cast<boolean>(recipe.arithmetic);
   info.optimize_coding = static_cast<boolean>(!recipe.arithmetic && random.below(2) == 0);
+  if (recipe.odd_codes) {
+    info.optimize_coding = FALSE;
+    for (const int slot : {0, 1}) {
+      scramble(*info.dc_huff_tbl_ptrs[slot], random);
+      scramble(*info.ac_huff_tbl_ptrs[slot], random);
+    }
+  }
   info.restart_interval = recipe.restart_interval;
   if (recipe.progressive) jpeg_simple_progression(&info);
   jpeg_start_compress(&info, TRUE);
@@ -207,6 +237,18 @@ TEST_F(JpegPixels, AreLibjpegsForEveryRestartIntervalOnEveryTarget) {
   }
 }
 
+TEST_F(JpegPixels, AreLibjpegsForAnyLengthsOfCodesOnEveryTarget) {
+  for (int round = 0; round < 200; ++round) {
+    const std::string file = make_jpeg({.width = 70, .height = 40, .odd_codes = true}, random_);
+    ASSERT_TRUE(jpeg::parse_baseline(file));
+    for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+      hwy::SetSupportedTargetsForTest(target);
+      ASSERT_TRUE(match_libjpeg(file)) << hwy::TargetName(target) << ", round " << round;
+    }
+    hwy::SetSupportedTargetsForTest(0);
+  }
+}
+
 TEST_F(JpegPixels, AreLibjpegsForLongScansAndLongSides) {
   for (JpegRecipe recipe : {JpegRecipe{500, 375}, JpegRecipe{65500, 2}, JpegRecipe{5, 20000}}) {
     for (const int factor : {1, 2}) {
@@ -247,6 +289,20 @@ TEST_F(JpegPixels, SurviveWhatCamerasAndEditorsAdd) {
   EXPECT_TRUE(match(with(restart, "\xff\xff\xff"), whole)) << "fill bytes before a restart";
   EXPECT_TRUE(match(with(restart, std::string(50000, 'x')), whole)) << "stray bytes before one";
   EXPECT_TRUE(match(file + make_jpeg({9, 9}, random_), whole)) << "a second picture";
+}
+
+TEST_F(JpegPixels, NeedOnlyTheirOwnSegmentsButEveryRestartMarkerBeforeThem) {
+  const std::string file = make_jpeg({.width = 64, .height = 32, .restart_interval = 8}, random_);
+  const WholeImage whole = decode_with_libjpeg(file, 1);
+  const size_t first = file.find("\xff\xd0", file.find("\xff\xda"));
+  const size_t second = file.find("\xff\xd1", first);
+  const std::string emptied = file.substr(0, first + 2) + file.substr(second);
+  const Rect last_row{0, 31, 64, 1};
+  EXPECT_TRUE(
+      std::equal(whole.pixels.end() - 64, whole.pixels.end(), read(emptied, last_row).data));
+  EXPECT_FAILS(read(emptied, {0, 8, 64, 1}), kInvalidData, "ends early");
+  EXPECT_FAILS(read(file.substr(0, first) + file.substr(second), last_row), kInvalidData,
+               "a restart marker is missing");
 }
 
 TEST_F(JpegPixels, AtAReducedSizeAreNearLibjpegsWhateverTheRegion) {

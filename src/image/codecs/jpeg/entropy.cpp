@@ -20,8 +20,17 @@ namespace hn = hwy::HWY_NAMESPACE;
 constexpr size_t kLast = 63;
 
 // A refill leaves 56 bits or more, which must last for two steps and the lookup after them.
-constexpr int kLookupBits = std::max(AcTable::kPairBits, AcTable::kSkipBits);
+constexpr int kLookupBits = AcTable::kLookupBits;
 static_assert(2 * (kLookupBits + AcTable::kMaxMagnitudeBits) + kLookupBits <= 56);
+
+/// The bits at a place from `AcTable::next_lookup`. One instruction saves a seventh of a step.
+HWY_INLINE size_t lookup_at(uint64_t bits, size_t place) {
+#if HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX2 && !defined(HWY_DISABLE_BMI2_FMA)
+  return __bextr_u64(bits, place);
+#else
+  return (bits >> (place & 63)) % (1 << kLookupBits);
+#endif
+}
 
 /// Each of the functions that read symbols is false if the bits are no code.
 struct BitReader : BitCursor {
@@ -43,59 +52,56 @@ struct BitReader : BitCursor {
     return bits >> (-length & 63) & mask;
   }
 
-  HWY_INLINE bool read(const HuffmanTable& table, HuffmanCode& code, int& coefficient) {
-    code = table.find_short(bits);
+  HWY_INLINE size_t first_lookup() const { return bits >> (64 - kLookupBits); }
+
+  HWY_INLINE bool read(const HuffmanTable& table, size_t& at, int& coefficient) {
+    const HuffmanCode* code = &table.find_short(bits);
     refill();
-    if (HWY_UNLIKELY(code.length == 0)) {
+    if (HWY_UNLIKELY(code->length == 0)) {
       code = table.find_long(bits);
-      if (code.length == 0) return false;
+      if (code == nullptr) return false;
     }
-    const unsigned length = code.length + code.magnitude_bits();
-    const int mask = (1 << code.magnitude_bits()) - 1;
-    coefficient = extend(static_cast<int>(magnitude(length, mask)), mask);
-    drop(length);
+    coefficient = extend(static_cast<int>(magnitude(code->bits, code->mask())), code->mask());
+    drop(code->bits);
+    at += code->advance;
     return true;
   }
 
-  /// `at` is the place of the latest coefficient. A lookup does not wait for the refill.
+  /// `at` is the place of the latest coefficient.
   template <bool kKeep, bool kRefill>
-  HWY_INLINE bool step(const AcTable& table, size_t& at, int16_t* block) {
-    if constexpr (kKeep) {
-      const AcTable::Pair& pair = table.pairs[bits >> (64 - AcTable::kPairBits)];
-      const size_t first = at + pair.lead;
-      if (HWY_LIKELY(first < kLast)) {
-        if (kRefill) refill();
-        at += pair.advance;
-        const size_t mask = pair.second_mask;
-        const int16_t second_value = kCoefficients[mask + magnitude(pair.bits, mask)];
-        drop(pair.bits);
-        block[kZigzag[first]] = pair.first_value;
-        block[kZigzag[at]] = second_value;
-        return true;
+  HWY_INLINE bool step(const AcTable& table, size_t& lookup, size_t& at, int16_t* block) {
+    const size_t i = lookup;
+    const size_t next_lookup = table.next_lookup[i];
+    const unsigned length = table.bits[i];
+    const size_t first = at + table.lead[i];
+    if (HWY_LIKELY(first < kLast)) {
+      if (kRefill) refill();
+      lookup = lookup_at(bits, next_lookup);
+      at += table.advance[i];
+      const size_t mask = table.second_mask[i];
+      const size_t second = mask + magnitude(length, mask);
+      drop(length);
+      if (kKeep) {
+        block[kZigzag[first]] = table.first_value[i];
+        block[kZigzag[at]] = kCoefficients[second];
       }
-    } else {
-      const AcTable::Skip& skip = table.skips[bits >> (64 - AcTable::kSkipBits)];
-      if (HWY_LIKELY(at + skip.lead < kLast)) {
-        if (kRefill) refill();
-        at += skip.advance;
-        drop(skip.bits);
-        return true;
-      }
+      return true;
     }
-    HuffmanCode code;
     int coefficient = 0;
-    if (!read(table, code, coefficient)) return false;
+    if (!read(table, at, coefficient)) return false;
     if (kRefill) refill();
-    at += code.advance();
+    lookup = first_lookup();
     if (kKeep) block[kZigzag[at]] = static_cast<int16_t>(coefficient);
     return true;
   }
 
+  /// Leaves the next block's table in `dc`, to be at hand when the end of this one is mispredicted.
   template <bool kKeep>
-  HWY_INLINE bool take_block(const Scan::Member& member, size_t unit) {
-    HuffmanCode code;
+  HWY_INLINE bool take_block(const Scan::Member& member, const HuffmanTable*& dc, size_t unit) {
+    size_t unused = 0;
     int difference = 0;
-    if (!read(*member.dc, code, difference)) return false;
+    if (!read(*dc, unused, difference)) return false;
+    dc = member.next_dc;
     *member.last_dc += difference;
     int16_t* block = nullptr;
     if (kKeep) {
@@ -103,10 +109,11 @@ struct BitReader : BitCursor {
       block[0] = static_cast<int16_t>(*member.last_dc);
     }
     const AcTable& table = *member.ac;
+    size_t lookup = first_lookup();
     for (size_t at = 0; at < kLast;) {
-      if (!step<kKeep, true>(table, at, block)) return false;
+      if (!step<kKeep, true>(table, lookup, at, block)) return false;
       if (at >= kLast) break;
-      if (!step<kKeep, false>(table, at, block)) return false;
+      if (!step<kKeep, false>(table, lookup, at, block)) return false;
     }
     return true;
   }
@@ -116,9 +123,10 @@ template <bool kKeep>
 HWY_NOINLINE size_t take_units_as(const Scan::Run& run) {
   BitReader reader{run.cursor};  // A local one stays in registers.
   size_t unit = run.unit;
+  const HuffmanTable* dc = run.members.back().next_dc;
   do {
     for (const Scan::Member& member : run.members) {
-      if (HWY_UNLIKELY(!reader.take_block<kKeep>(member, unit))) {
+      if (HWY_UNLIKELY(!reader.take_block<kKeep>(member, dc, unit))) {
         run.cursor = reader;
         return kBadCode;
       }

@@ -1,22 +1,24 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <string_view>
 #include <vector>
 
-// JPEG's Huffman codes (ITU-T T.81, annexes C and F), as tables that take several symbols a step.
+// JPEG's Huffman codes (ITU-T T.81, annexes C and F), as tables that take two symbols a step.
 namespace headrace::image::jpeg {
 
-/// A symbol is a run of zeros in its high four bits, and in its low four the number of magnitude
-/// bits that follow its code.
-struct HuffmanCode {
+/// A code, and what its symbol says: a run of zeros, and how many bits of magnitude follow.
+struct alignas(4) HuffmanCode {
   uint8_t length = 0;  ///< Zero if the bits are no code.
-  uint8_t symbol = 0;
-
-  int magnitude_bits() const { return symbol & 15; }
+  uint8_t magnitude_bits = 0;
+  uint8_t bits = 0;  ///< The sum of those two.
   /// How far an AC symbol moves along its block; the end-of-block symbols move past the end.
-  int advance() const { return magnitude_bits() == 0 && symbol != 0xf0 ? 64 : (symbol >> 4) + 1; }
+  uint8_t advance = 0;
+
+  int mask() const { return (1 << magnitude_bits) - 1; }
+  bool operator==(const HuffmanCode&) const = default;
 };
 
 /// The coefficient that `magnitude` stands for; `mask` has a one for each of its bits.
@@ -31,58 +33,57 @@ class HuffmanTable {
   bool assign(std::string_view definition);
 
   /// The code in the highest bits, if it is a short one.
-  HuffmanCode find_short(uint64_t bits) const { return short_codes_[bits >> (64 - kShortBits)]; }
-  /// The same for the others.
-  HuffmanCode find_long(uint64_t bits) const {
+  const HuffmanCode& find_short(uint64_t bits) const {
+    return short_codes_[bits >> (64 - kShortBits)];
+  }
+  /// The same for the others, or null.
+  const HuffmanCode* find_long(uint64_t bits) const {
     const auto window = static_cast<int>(bits >> 48);
     int length = kShortBits + 1;
     for (int i = kShortBits + 1; i <= 16; ++i) length += window >= limit_[i] ? 1 : 0;
-    return length > 16 ? HuffmanCode() : codes_[(window >> (16 - length)) + offset_[length]];
+    return length > 16 ? nullptr : &codes_[(window >> (16 - length)) + offset_[length]];
   }
 
  protected:
-  std::vector<HuffmanCode> codes_;  ///< In the order of their bits, so the shortest first.
+  /// Gives each pattern of `bits` bits the code that it starts with, or `none`.
+  void fill_lookup(HuffmanCode* lookup, int bits, HuffmanCode none) const;
 
  private:
   static constexpr int kShortBits = 8;
 
   std::array<HuffmanCode, 1 << kShortBits> short_codes_{};
-  std::array<int, 17> limit_{};   ///< By length: the first 16 bits that start a longer code.
-  std::array<int, 17> offset_{};  ///< By length: from a code's bits to its place in `codes_`.
+  std::vector<HuffmanCode> codes_;  ///< In the order of their bits, so the shortest first.
+  std::array<int, 17> limit_{};     ///< By length: the first 16 bits that start a longer code.
+  std::array<int, 17> offset_{};    ///< By length: from a code's bits to its place in `codes_`.
 };
 
-/// Adds lookups for the AC coefficients, which are nearly all of a file.
+/// Adds steps for the AC coefficients, which are nearly all of a file. The next `kLookupBits` bits
+/// choose a step: two symbols if both codes lie within them, or else one, which then counts as the
+/// second and is led by a zero. The last magnitude may reach past those bits.
+///
+/// Each step waits for the one before, so it must find its fields in the nearest cache. That is why
+/// each field has its own array, and why a wider lookup is slower.
 class AcTable : public HuffmanTable {
  public:
-  static constexpr int kPairBits = 10;
-  static constexpr int kSkipBits = 11;
-  /// The most that 8-bit samples need. The lookups treat a symbol with more as a long code.
+  static constexpr int kLookupBits = 10;
+  /// The most that 8-bit samples need. A symbol with more gets no step, like a long code.
   static constexpr int kMaxMagnitudeBits = 10;
 
-  /// As many symbols as have their codes in the lookup's bits. The last one's magnitude may reach
-  /// past them.
-  struct alignas(4) Skip {
-    uint8_t bits = 0;
-    /// The advance before the last symbol. A step that this takes to the end of the block does not
-    /// apply, since it has run into the next. So the default, for a long code, never does.
-    uint8_t lead = 64;
-    uint8_t advance = 64;
-  };
+  template <typename T>
+  using ByLookup = std::array<T, 1 << kLookupBits>;
 
-  /// The same for up to two symbols, with their coefficients. A lone symbol comes second.
-  struct Pair : Skip {
-    int16_t first_value = 0;
-    uint16_t second_mask = 0;
-  };
+  void assign_with_steps(std::string_view definition);
 
-  void assign_with_pairs(std::string_view definition);
-
-  std::array<Pair, 1 << kPairBits> pairs;
-  std::array<Skip, 1 << kSkipBits> skips;
-
- private:
-  void fill_skips(Skip* entry, int spare_bits, Skip before);
-  void fill_pairs(Pair* entry, int spare_bits, Pair before);
+  /// Where the next lookup's bits are in the 64 that start with this one's: their lowest in the low
+  /// byte, and their number in the high one.
+  ByLookup<uint16_t> next_lookup;
+  ByLookup<uint8_t> bits;
+  /// The first symbol's advance. A step that this takes to the end of the block does not apply,
+  /// since its second symbol belongs to the next block. It is 64 where there is no step.
+  ByLookup<uint8_t> lead;
+  ByLookup<uint8_t> advance;
+  ByLookup<int16_t> first_value;
+  ByLookup<uint16_t> second_mask;
 };
 
 /// `extend(magnitude, mask)` is at `mask + magnitude`.

@@ -60,7 +60,8 @@ inline constexpr auto kBasis = [] {
 inline constexpr int kColumnShift = 11;
 inline constexpr int kRowShift = 18;
 inline constexpr int kColumnBias = 1 << (kColumnShift - 1);
-inline constexpr int kRowBias = (1 << (kRowShift - 1)) + (128 << kRowShift);
+/// What the mean of each row gains between the passes: 128 levels, and a half for rounding.
+inline constexpr int kMeanBias = ((128 << kRowShift) + (1 << (kRowShift - 1))) / kBasis[0][0];
 
 /// JFIF's weights of Cb and Cr, in 65536ths.
 inline constexpr int kRedFromCr = 91881;

@@ -33,9 +33,9 @@ void inverse_dct(int16_t* coefficients, const int16_t* quantizers, size_t groups
         rows[y][u] = sample_at(y, column, kColumnBias, kColumnShift);
     }
     for (int y = 0; y < kBlockSide; ++y) {
+      rows[y][0] = static_cast<int16_t>(rows[y][0] + kMeanBias);
       uint8_t* out = samples + y * stride + block * kBlockSide;
-      for (int x = 0; x < kBlockSide; ++x)
-        out[x] = to_level(sample_at(x, rows[y], kRowBias, kRowShift));
+      for (int x = 0; x < kBlockSide; ++x) out[x] = to_level(sample_at(x, rows[y], 0, kRowShift));
     }
   }
   std::fill_n(coefficients, groups * kGroupSize, 0);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "base/error.h"
 
@@ -23,7 +24,7 @@ void Scan::start(const Frame& frame, const Rows& rows) {
     // Components with the same codes share a table, which saves building it and room in the cache.
     size_t owner = 0;
     while (frame.components[owner].ac_codes != component.ac_codes) ++owner;
-    if (owner == c) ac_tables_[c].assign_with_pairs(component.ac_codes);
+    if (owner == c) ac_tables_[c].assign_with_steps(component.ac_codes);
     dc_tables_[c].assign(component.dc_codes);
     const size_t across = component.blocks_across;
     for (int y = 0; y < component.blocks_down; ++y) {
@@ -32,6 +33,7 @@ void Scan::start(const Frame& frame, const Rows& rows) {
             &dc_tables_[c], &ac_tables_[owner], &last_dc_[c], rows[c][y], x, across};
       }
     }
+    members_[member_count_ - 1].next_dc = &dc_tables_[(c + 1) % frame.component_count];
   }
   unread_ = frame.data;
   interval_ = frame.restart_interval != 0 ? frame.restart_interval : SIZE_MAX;
@@ -42,6 +44,10 @@ void Scan::start(const Frame& frame, const Rows& rows) {
 void Scan::run(size_t units, bool keep) {
   for (size_t unit = 0; unit < units;) {
     if (units_left_ == 0) start_segment();
+    if (!keep && units - unit >= units_left_) {  // The next segment owes nothing to this one.
+      unit += std::exchange(units_left_, 0);
+      continue;
+    }
     const uint8_t* limit = at_marker_ ? window_end_ : window_end_ - kMargin;
     const size_t next = take_units({{members_.data(), member_count_},
                                     cursor_,

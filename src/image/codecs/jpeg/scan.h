@@ -22,7 +22,7 @@ struct BitCursor {
   const uint8_t* position() const { return next - count / 8; }
 };
 
-/// The entropy decoder, where most of a photo's time goes. It takes several symbols a step, and
+/// The entropy decoder, where most of a photo's time goes. It takes two symbols a step, and
 /// only passes over the blocks outside a crop. Failures are kInvalidData.
 class Scan {
  public:
@@ -31,13 +31,14 @@ class Scan {
 
   /// The file must outlive the calls that follow.
   void start(const Frame& frame, const Rows& rows);
+  /// Where it can, it jumps to the next restart marker, and finds no damage on the way.
   void skip(size_t units) { run(units, false); }
   /// Fills the rows from their start. They must hold zeros.
   void decode(size_t units) { run(units, true); }
 
   /// One block of a unit.
   struct Member {
-    const HuffmanTable* dc = nullptr;
+    const HuffmanTable* next_dc = nullptr;  ///< The table of the block after it.
     const AcTable* ac = nullptr;
     uint16_t* last_dc = nullptr;
     int16_t* row = nullptr;

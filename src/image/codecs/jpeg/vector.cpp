@@ -66,10 +66,11 @@ constexpr int32_t basis_pair(int x, int pair) {
   return pair_of(kBasis[x][kPairs[pair][0]], kBasis[x][kPairs[pair][1]]);
 }
 
-/// For each pair of frequencies, its weights in samples 0, 2, 4 and 6.
+/// The weights of the four pairs of a row, and then of the same with neighbours swapped: first
+/// towards samples 0 and 4, and then towards 2 and 6.
 alignas(16) constexpr auto kRowWeights = [] {
   std::array<int32_t, 16> weights{};
-  for (int i = 0; i < 16; ++i) weights[i] = basis_pair(i % 4 * 2, i / 4);
+  for (int i = 0; i < 16; ++i) weights[i] = basis_pair(i / 8 * 2 + i % 2 * 4, i % 4 ^ i / 4 % 2);
   return weights;
 }();
 
@@ -77,39 +78,60 @@ alignas(16) constexpr auto kRowWeights = [] {
 HWY_INLINE void finish_row(Shorts row, uint8_t* samples) {
   const SumTag d;
   const Sums pairs = hn::BitCast(d, row);
+  const Sums swapped = hn::Shuffle2301(pairs);
   const auto* weights = kRowWeights.data();
-  const Sums even = hn::Add(
-      hn::Add(dot(hn::Broadcast<0>(pairs), hn::LoadDup128(d, weights)), hn::Set(d, kRowBias)),
-      dot(hn::Broadcast<1>(pairs), hn::LoadDup128(d, weights + 4)));
-  const Sums odd = hn::Add(dot(hn::Broadcast<2>(pairs), hn::LoadDup128(d, weights + 8)),
-                           dot(hn::Broadcast<3>(pairs), hn::LoadDup128(d, weights + 12)));
+  // Each has the even parts of two samples, and then their odd parts.
+  const Sums first =
+      hn::Add(dot(pairs, hn::LoadDup128(d, weights)), dot(swapped, hn::LoadDup128(d, weights + 4)));
+  const Sums second = hn::Add(dot(pairs, hn::LoadDup128(d, weights + 8)),
+                              dot(swapped, hn::LoadDup128(d, weights + 12)));
+  const Sums even = hn::InterleaveLower(d, first, second);
+  const Sums odd = hn::InterleaveUpper(d, first, second);
   store_samples(interleave<kRowShift>(hn::Add(even, odd), hn::Shuffle0123(hn::Sub(even, odd))),
                 samples);
 }
 
-/// What two pairs of rows, from `kPair` on, give to row `kY` of four columns.
+/// What a pair of rows gives to row `kY` of four columns.
 template <int kY, int kPair>
-HWY_INLINE Sums column_part(Shorts first, Shorts second) {
-  constexpr int32_t kFirst = basis_pair(kY, kPair);
-  constexpr int32_t kSecond = basis_pair(kY, kPair + 1);
-  return hn::Add(dot(first, hn::Set(SumTag(), kFirst)), dot(second, hn::Set(SumTag(), kSecond)));
+HWY_INLINE Sums column_part(Shorts line) {
+  constexpr int32_t kWeights = basis_pair(kY, kPair);
+  return dot(line, hn::Set(SumTag(), kWeights));
 }
 
-/// Rows `kY` and 7 - `kY`, from the eight lines of some blocks.
+/// Rows `kY` and 7 - `kY`, from their even parts and the lines of the odd frequencies.
 template <int kY>
-HWY_INLINE void finish_rows(Shorts l0, Shorts l1, Shorts l2, Shorts l3, Shorts l4, Shorts l5,
-                            Shorts l6, Shorts l7, uint8_t* samples, size_t stride) {
-  const Sums bias = hn::Set(SumTag(), kColumnBias);
-  const Sums even_first = hn::Add(column_part<kY, 0>(l0, l2), bias);
-  const Sums even_second = hn::Add(column_part<kY, 0>(l1, l3), bias);
-  const Sums odd_first = column_part<kY, 2>(l4, l6);
-  const Sums odd_second = column_part<kY, 2>(l5, l7);
+HWY_INLINE void finish_two_rows(Sums even_first, Sums even_second, Shorts l4, Shorts l5, Shorts l6,
+                                Shorts l7, uint8_t* samples, size_t stride) {
+  const Sums odd_first = hn::Add(column_part<kY, 2>(l4), column_part<kY, 3>(l6));
+  const Sums odd_second = hn::Add(column_part<kY, 2>(l5), column_part<kY, 3>(l7));
   finish_row(
       interleave<kColumnShift>(hn::Add(even_first, odd_first), hn::Add(even_second, odd_second)),
       samples + kY * stride);
   finish_row(
       interleave<kColumnShift>(hn::Sub(even_first, odd_first), hn::Sub(even_second, odd_second)),
       samples + (kBlockSide - 1 - kY) * stride);
+}
+
+/// `value` in the first column of each block.
+HWY_INLINE Sums in_first_column(int32_t value) {
+  alignas(16) const std::array<int32_t, 4> lanes = {value};
+  return hn::LoadDup128(SumTag(), lanes.data());
+}
+
+/// Rows `kY` and 3 - `kY`, whose even parts differ only in a sign, and their mirror images.
+template <int kY>
+HWY_INLINE void finish_four_rows(Shorts l0, Shorts l1, Shorts l2, Shorts l3, Shorts l4, Shorts l5,
+                                 Shorts l6, Shorts l7, uint8_t* samples, size_t stride) {
+  const Sums bias = hn::Set(SumTag(), kColumnBias);
+  const Sums first_bias = hn::Add(bias, in_first_column(kMeanBias << kColumnShift));
+  const Sums first = hn::Add(column_part<kY, 0>(l0), first_bias);
+  const Sums second = hn::Add(column_part<kY, 0>(l1), bias);
+  const Sums first_turn = column_part<kY, 1>(l2);
+  const Sums second_turn = column_part<kY, 1>(l3);
+  finish_two_rows<kY>(hn::Add(first, first_turn), hn::Add(second, second_turn), l4, l5, l6, l7,
+                      samples, stride);
+  finish_two_rows<3 - kY>(hn::Sub(first, first_turn), hn::Sub(second, second_turn), l4, l5, l6, l7,
+                          samples, stride);
 }
 
 HWY_INLINE Shorts take_line(int16_t* coefficients, const int16_t* quantizers, int line) {
@@ -136,15 +158,13 @@ HWY_INLINE void inverse_dct_blocks(int16_t* coefficients, const int16_t* quantiz
   const Shorts detail = hn::Or(hn::Or(hn::Or(hn::ShiftRightLanes<1>(d, l0), l1), hn::Or(l2, l3)),
                                hn::Or(hn::Or(l4, l5), hn::Or(l6, l7)));
   if (hn::AllTrue(d, hn::Eq(detail, hn::Zero(d)))) {
-    finish_row(hn::ShiftLeft<2>(l0), samples);
+    finish_row(hn::Add(hn::ShiftLeft<2>(l0), hn::BitCast(d, in_first_column(kMeanBias))), samples);
     const auto row = hn::LoadU(SampleTag(), samples);
     for (int y = 1; y < kBlockSide; ++y) hn::StoreU(row, SampleTag(), samples + y * stride);
     return;
   }
-  finish_rows<0>(l0, l1, l2, l3, l4, l5, l6, l7, samples, stride);
-  finish_rows<3>(l0, l1, l2, l3, l4, l5, l6, l7, samples, stride);
-  finish_rows<1>(l0, l1, l2, l3, l4, l5, l6, l7, samples, stride);
-  finish_rows<2>(l0, l1, l2, l3, l4, l5, l6, l7, samples, stride);
+  finish_four_rows<0>(l0, l1, l2, l3, l4, l5, l6, l7, samples, stride);
+  finish_four_rows<1>(l0, l1, l2, l3, l4, l5, l6, l7, samples, stride);
 }
 
 void inverse_dct(int16_t* coefficients, const int16_t* quantizers, size_t groups, uint8_t* samples,
@@ -236,7 +256,6 @@ void ycc_to_pixels(const uint8_t* y, const uint8_t* cb, const uint8_t* cr, size_
   const Shorts red_weight = shorts((kRedFromCr - 65536) / 2);
   const Shorts blue_weight = shorts((kBlueFromCb - 2 * 65536) / 2);
   const Sums green_weights = hn::Set(d, pair_of(kGreenFromCb, kGreenFromCr + 65536));
-  const Sums swapped_weights = hn::Set(d, pair_of(kGreenFromCr + 65536, kGreenFromCb));
   const Sums half = hn::Set(d, 32768);
   for (size_t x = 0; x < count; x += hn::Lanes(ShortTag())) {
     const Shorts luma = load_samples(y + x);
@@ -244,9 +263,10 @@ void ycc_to_pixels(const uint8_t* y, const uint8_t* cb, const uint8_t* cr, size_
     const Shorts v = hn::Sub(load_samples(cr + x), shorts(128));
     const Shorts red = hn::Add(hn::Add(luma, v), hn::MulFixedPoint15(v, red_weight));
     const Shorts blue = hn::Add(hn::Add(luma, hn::Add(u, u)), hn::MulFixedPoint15(u, blue_weight));
-    const Shorts swapped = hn::Reverse2(ShortTag(), v);
-    const Sums even = hn::Add(dot(hn::OddEven(swapped, u), green_weights), half);
-    const Sums odd = hn::Add(dot(hn::OddEven(u, swapped), swapped_weights), half);
+    const Shorts even_v = hn::BitCast(ShortTag(), hn::ShiftLeft<16>(hn::BitCast(d, v)));
+    const Shorts odd_u = hn::BitCast(ShortTag(), hn::ShiftRight<16>(hn::BitCast(d, u)));
+    const Sums even = hn::Add(dot(hn::OddEven(even_v, u), green_weights), half);
+    const Sums odd = hn::Add(dot(hn::OddEven(v, odd_u), green_weights), half);
     const Shorts green = hn::Add(hn::Sub(luma, v), interleave<16>(even, odd));
     store_pixels(to_levels(red), to_levels(green), to_levels(blue), out + x);
   }
