@@ -50,10 +50,10 @@ bool RateLimiter::admit(std::string_view bucket, std::string_view key, bool writ
   const std::lock_guard lock(mutex_);
   if (now >= next_sweep_) {
     std::erase_if(busy_until_, [now](const auto& entry) { return entry.second <= now; });
-    next_sweep_ = now + profile_.burst_seconds;
+    next_sweep_ = now + profile_.dilation;
   }
   double& busy_until = busy_until_[mix(mix(hash_text(bucket), hash_text(prefix)), writes ? 1 : 0)];
-  if (busy_until >= now + profile_.burst_seconds) return false;
+  if (busy_until >= now + profile_.dilation) return false;
   busy_until = std::max(busy_until, now) + 1 / rate;
   return true;
 }

@@ -16,7 +16,8 @@ struct Profile {
   double writes_per_second = 0;
   bool limits_each_prefix = false;  ///< Otherwise each bucket.
   int throttle_status = 0;
-  double burst_seconds = 1;  ///< Requests may run this far ahead of their rate.
+  /// How many times slower time runs. Requests may run this many seconds ahead of their rate.
+  double dilation = 1;
 
   /// A draw from the log-normal distribution whose 95th percentile is 2.5 medians.
   double first_byte_seconds(uint64_t seed) const;

@@ -47,6 +47,24 @@ def test_every_row_of_the_shipped_suite_verifies_and_moves_each_byte_once(cli, t
         assert 1 <= served(case, "headrace") < 1.25, case["name"]
 
 
+def test_staged_saves_verify(bench):
+    bench("--operation save --staged true --ranks 4 --strategy fsdp-full,tp-dp-sharded")
+    bench("--operation save --staged true --ranks 1 --loaders headrace-torch")
+
+
+def test_hosts_exchange_what_they_convert(bench):
+    hosts = "--strategy ddp --ranks 2 --ranks-per-host 1"
+    [case] = bench(f"{hosts} --dtype float32 --loaders headrace,headrace-torch,dcp-fsspec")
+    assert served(case, "headrace") >= 2
+    assert served(case, "headrace-torch") < 1.25
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("operation", ["load", "save"])
+def test_state_on_the_gpu(bench, operation):
+    bench(f"--device cuda --ranks 1 --strategy single,fsdp-sharded --operation {operation}")
+
+
 def test_uneven_shards_and_ranks_that_hold_nothing_of_a_tensor(bench):
     [case] = bench("--setup-ranks 7 --ranks 3")
     needed = [rank["bytes_needed"] for rank in run_of(case, "headrace")["ranks"]]

@@ -72,6 +72,32 @@ def test_every_sharding_reads_each_byte_once(bench):
     assert "\x1b" not in done.stdout + done.stderr
 
 
+@pytest.mark.parametrize("path", [["--staged", "true"], ["--dtype", "FP32,float16"]])
+def test_the_path_of_a_gpu_verifies_and_reads_each_byte_once(bench, path):
+    _, cases = bench("--sharding", "replicated,tp-inner", *path)
+    for case in cases:
+        run = case["arms"][0]["runs"][0]
+        assert run["store"]["bytes"] == pytest.approx(run["logical_bytes"], rel=0.05)
+
+
+def test_converted_tensors_are_those_that_torch_makes(bench, tiny, tmp_path):
+    arms = ["--loaders", "headrace,headrace-torch,download", "--ranks", 1]
+    bench(*arms, "--dtype", "fp16", "--capture-digests", tmp_path, source=tiny)
+    digests = json.loads((tmp_path / "host-0.json").read_text())["sha256"]
+    for name, tensor in load_file(tiny / "model.safetensors").items():
+        assert list(digests[name].values()) == [hashlib.sha256(tensor.half().numpy()).hexdigest()]
+
+
+def test_a_dtype_that_nothing_converts_to_is_refused(bench):
+    assert "choose from bfloat16" in bench("--dtype", "int8", status=2)[0].stderr
+
+
+def test_a_card_says_that_time_is_dilated_and_what_was_in_flight(bench):
+    done, _ = bench("--profile", "s3-dilated", "--loaders", "headrace")
+    assert "time is dilated 10 times" in done.stdout
+    assert "peak in flight" in done.stdout
+
+
 def test_python_arms_and_the_examples_verify(bench):
     _, [case] = bench("--loaders", "headrace-torch,download", "--sharding", "tp")
     assert [arm["status"] for arm in case["arms"]] == ["ok", "ok"]

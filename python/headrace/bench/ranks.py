@@ -9,6 +9,7 @@ import torch.distributed as dist
 
 from headrace import UsageError
 from headrace.bench.driver import Message, Setup
+from headrace.torch import _staging
 
 
 def meeting_point(setup: Setup) -> dist.Store:
@@ -29,8 +30,12 @@ def join_process_group(setup: Setup) -> None:
 
 
 def choose_device(setup: Setup) -> torch.device:
-    """The case's `device`. The ranks of a host take its GPUs in turn."""
-    if setup.params["device"] == "cpu":
+    """The case's `device`. The ranks of a host take its GPUs in turn.
+
+    With `staged`, Headrace treats the CPU as it would a GPU.
+    """
+    _staging.forced = setup.params.get("staged", False)
+    if setup.params.get("device", "cpu") == "cpu":
         return torch.device("cpu")
     if not torch.cuda.is_available():
         raise UsageError("`device: cuda`, but torch sees no GPU on this host; use --device cpu")

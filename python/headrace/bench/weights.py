@@ -27,10 +27,15 @@ class WeightsDriver(Driver):
         }
         self.tensors: Mapping[str, Any] = {}
         self.device = ranks.choose_device(setup)
+        self.dtype = getattr(torch, setup.params["dtype"]) if "dtype" in setup.params else None
         ranks.join_process_group(setup)
 
+    def held_as(self, stored: torch.Tensor) -> torch.dtype:
+        return self.dtype if self.dtype and stored.is_floating_point() else stored.dtype
+
     def copy_of(self, view: torch.Tensor) -> torch.Tensor:
-        return view.to(self.device, copy=True, memory_format=torch.contiguous_format)
+        layout = torch.contiguous_format
+        return view.to(self.device, self.held_as(view), copy=True, memory_format=layout)
 
     def hold(self, tensors: Mapping[str, Any]) -> None:
         """Ends a run, once the copies to the device have."""
@@ -55,7 +60,11 @@ class FunctionDriver(WeightsDriver):
         self.load = load
 
     def run(self) -> Message:
-        self.hold(self.load(self.setup.url, self.slices))
+        tensors = self.load(self.setup.url, self.slices)
+        if self.dtype:
+            loaded = {name: torch.as_tensor(each) for name, each in tensors.items()}
+            tensors = {name: each.to(self.held_as(each)) for name, each in loaded.items()}
+        self.hold(tensors)
         return {}
 
 
@@ -68,6 +77,7 @@ class HeadraceTorch(WeightsDriver):
         tensors = hrt.load(
             setup.url,
             self.device,
+            dtype=self.dtype,
             keys=list(self.slices),
             slices=self.slices,
             flat=True,

@@ -29,6 +29,8 @@ class JaxDriver(Driver):
         super().__init__(setup)
         if setup.params["device"] != "cpu":
             raise Unsupported("this arm runs on CPU devices only")
+        if "dtype" in setup.params:
+            raise Unsupported("this arm loads tensors in their stored dtype only")
         jax.config.update("jax_platforms", "cpu")
         jax.config.update("jax_num_cpu_devices", 1)
         jax.config.update("jax_enable_x64", True)

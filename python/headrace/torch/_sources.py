@@ -8,6 +8,7 @@ import torch
 
 from headrace import _core
 from headrace._errors import UsageError
+from headrace.torch import _staging
 from headrace.torch._pinned import host_bytes
 
 Piece = tuple[str, list[int], list[int], memoryview]
@@ -28,7 +29,8 @@ def is_dense(tensor: object) -> TypeGuard[torch.Tensor]:
 
 
 def _can_send_in_place(tensor: torch.Tensor) -> bool:
-    return tensor.is_cpu and tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+    is_plain = tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+    return is_plain and tensor.is_cpu and not _staging.forced
 
 
 def _wait_for(devices: set[torch.device]) -> None:

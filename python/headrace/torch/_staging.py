@@ -10,6 +10,9 @@ import torch
 from headrace._load import BoxTile, RunTile
 from headrace.torch._pinned import host_bytes
 
+# The benchmark sets this to measure, on the CPU, the path of tensors on a GPU.
+forced = False
+
 
 class Staged(NamedTuple):
     """A target that arrives in tiles."""

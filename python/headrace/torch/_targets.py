@@ -8,6 +8,7 @@ import torch
 from headrace import _core
 from headrace._errors import UsageError
 from headrace._load import Company, LoadStats, Target
+from headrace.torch import _staging
 from headrace.torch._staging import Staged, Stager, copy_tile, part_of
 
 
@@ -55,6 +56,7 @@ def _takes_stored_bytes(tensor: torch.Tensor, stored: Stored) -> bool:
     return (
         type(tensor) is torch.Tensor
         and tensor.is_cpu
+        and not _staging.forced
         and tensor.dtype == stored.dtype
         and not (tensor.is_conj() or tensor.is_neg())
         and (stored.packing == 1 or tensor.is_contiguous())

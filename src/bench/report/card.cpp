@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/units.h"
+#include "bench/report/timeline.h"
 #include "bench/results/figures.h"
 #include "bench/workloads/workload.h"
 
@@ -91,9 +92,19 @@ int host_count(const ArmResult& arm) {
   return arm.runs.empty() || arm.runs[0].ranks.empty() ? 0 : arm.runs[0].ranks.back().host + 1;
 }
 
+Figure peak_in_flight(const ArmResult& arm, int host) {
+  if (!arm.timeline) return std::nullopt;
+  const std::vector<RankRun>& ranks = arm.runs.front().ranks;
+  std::vector<std::vector<RequestRecord>> of_host;
+  for (size_t i = 0; i < std::min(ranks.size(), arm.timeline->ranks.size()); ++i) {
+    if (ranks[i].host == host) of_host.push_back(arm.timeline->ranks[i]);
+  }
+  return peak_bytes_in_flight(of_host);
+}
+
 Table hosts_table(const CaseResult& result) {
   Table table{{"loader", "host", "needed", "read", "written", "exchanged", "requests", "retries",
-               "slowest rank"}};
+               "peak in flight", "slowest rank"}};
   for (const ArmResult& arm : result.arms) {
     for (int host = 0; host < std::min(host_count(arm), kMaxHostsShown); ++host) {
       const auto total = [&](RankField field) { return median_of(arm, sum_of(field, host)); };
@@ -109,6 +120,7 @@ Table hosts_table(const CaseResult& result) {
           format_figure(unless_zero(total(&RankRun::bytes_exchanged)), Unit::kBytes),
           format_figure(requests ? std::round(*requests) : requests, Unit::kNumber),
           format_figure(unless_zero(total(&RankRun::retries)), Unit::kNumber),
+          format_figure(peak_in_flight(arm, host), Unit::kBytes),
           slowest_rank(arm, host),
       });
     }

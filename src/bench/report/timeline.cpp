@@ -48,6 +48,21 @@ std::vector<double> throughput_over_time(const Timeline& timeline, double second
   return rates;
 }
 
+uint64_t peak_bytes_in_flight(std::span<const std::vector<RequestRecord>> ranks) {
+  std::vector<std::pair<double, int64_t>> changes;
+  for (const auto& requests : ranks) {
+    for (const RequestRecord& each : requests) {
+      changes.emplace_back(each.start, each.bytes);
+      changes.emplace_back(each.end, -static_cast<int64_t>(each.bytes));
+    }
+  }
+  std::ranges::sort(changes);
+  int64_t open = 0;
+  int64_t peak = 0;
+  for (const auto& change : changes) peak = std::max(peak, open += change.second);
+  return peak;
+}
+
 Table latency_table(const CaseResult& result) {
   Table table{
       {"loader", "seen by", "requests", "first byte p50", "p95", "p99", "whole p50", "p95", "p99"},

@@ -19,6 +19,9 @@ std::vector<size_t> assign_lanes(std::span<const RequestRecord> requests);
 /// Bytes a second in each of `steps` equal parts of `seconds`, taking bodies to flow evenly.
 std::vector<double> throughput_over_time(const Timeline& timeline, double seconds, size_t steps);
 
+/// The most bytes that the open requests of these ranks had asked for, or were sending, at once.
+uint64_t peak_bytes_in_flight(std::span<const std::vector<RequestRecord>> ranks);
+
 /// Percentiles of the time to the first byte and to the end, for each arm with a timeline.
 Table latency_table(const CaseResult& result);
 

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "bench/staging/certificate.h"
 #include "bench/support/usage.h"
+#include "serve/profile.h"
 #include "store/operations.h"
 
 namespace headrace::bench {
@@ -127,9 +128,12 @@ std::string Stage::description() const {
     case Placement::kBuiltin:
       break;
   }
-  return fmt::format("built-in {} store{}, {} profile (a model, not a real cloud){}",
+  const double dilation = serve::find_profile(point_.common.profile).dilation;
+  const std::string dilated = fmt::format(
+      "; time is dilated {0:g} times, so each rate stands for {0:g} times as much", dilation);
+  return fmt::format("built-in {} store{}, {} profile (a model, not a real cloud{}){}",
                      scheme() == "gs://" ? "GCS" : "S3", point_.common.tls ? " over TLS" : "",
-                     point_.common.profile,
+                     point_.common.profile, dilation > 1 ? dilated : "",
                      point_.common.faults.empty() ? "" : ", faults " + point_.common.faults);
 }
 

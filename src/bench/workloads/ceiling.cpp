@@ -16,16 +16,16 @@
 namespace headrace::bench {
 namespace {
 
-struct Pace {
-  uint64_t read_size = 0;
-  size_t in_flight = 0;  ///< For the host.
-};
-
 constexpr uint64_t kNearReadSize = 16 * kMiB;
-constexpr int kLocalReadsInFlight = 16;
-constexpr Pace kFarPace{8 * kMiB, 128};
-constexpr size_t kFarSmallReadsInFlight = 512;
+constexpr uint64_t kFarReadSize = 8 * kMiB;
 constexpr double kNearSeconds = 0.005;
+// Requests in flight for each host.
+constexpr int kLocalReadsInFlight = 16;
+constexpr int kFarReadsInFlight = 128;
+constexpr int kFarSmallReadsInFlight = 512;
+constexpr int kMostReadsInFlight = 1024;
+/// Beyond this time to the first byte, the requests in flight grow in step with it.
+constexpr double kFarSeconds = 0.04;
 
 struct Piece {
   ReadRequest request;
@@ -99,14 +99,16 @@ class CeilingWorker : public NativeWorker {
         memory_bytes_(setup.message.at("memory_bytes")),
         preallocated_(setup.message.at("preallocated")) {
     const Json& reads = setup.message.at("reads");
-    const bool far = !reads.empty() && is_far(reads[0][0]);
-    const size_t near =
-        store_->capabilities().remote ? near_server_requests() : kLocalReadsInFlight;
-    const Pace pace = far ? kFarPace : Pace{kNearReadSize, near};
-    for (const Json& read : reads) add_pieces(read[0], read[1], read[2], pace.read_size);
-    const bool small_reads = expected_ < pieces_.size() * kMiB;
-    lanes_ = std::max<size_t>(
-        (far && small_reads ? kFarSmallReadsInFlight : pace.in_flight) / setup.local_size, 2);
+    const double latency = reads.empty() ? 0 : latency_of(reads[0][0]);
+    for (const Json& read : reads) expected_ += read[2].get<uint64_t>();
+    const size_t for_host =
+        settings_from<CeilingSettings>(setup.params)
+            .connections.value_or(reads_in_flight(latency, expected_ < reads.size() * kMiB));
+    lanes_ = std::max<size_t>(for_host / setup.local_size, 2);
+    const uint64_t read_size = latency < kNearSeconds
+                                   ? kNearReadSize
+                                   : std::clamp<uint64_t>(expected_ / lanes_, kMiB, kFarReadSize);
+    for (const Json& read : reads) add_pieces(read[0], read[1], read[2], read_size);
   }
 
   void prepare(const Json& /*message*/) override {
@@ -129,18 +131,30 @@ class CeilingWorker : public NativeWorker {
   void release() override { memory_ = Buffer(); }
 
  private:
-  bool is_far(const std::string& key) const {
-    constexpr int kProbes = 4;
-    for (int probe = 0; probe < kProbes; ++probe) {
+  /// The mean of a few requests, or 0 as soon as one is quick.
+  double latency_of(const std::string& key) const {
+    constexpr int kLatencyProbes = 4;
+    double total = 0;
+    for (int probe = 0; probe < kLatencyProbes; ++probe) {
       const double start = monotonic_seconds();
       read_bytes(*store_, {key, 0, 1}, 1, {stop_});
-      if (monotonic_seconds() - start < kNearSeconds) return false;
+      const double seconds = monotonic_seconds() - start;
+      if (seconds < kNearSeconds) return 0;
+      total += seconds;
     }
-    return true;
+    return total / kLatencyProbes;
+  }
+
+  int reads_in_flight(double latency, bool small_reads) const {
+    if (latency < kNearSeconds) {
+      return store_->capabilities().remote ? near_server_requests() : kLocalReadsInFlight;
+    }
+    const int least = small_reads ? kFarSmallReadsInFlight : kFarReadsInFlight;
+    return static_cast<int>(
+        std::clamp<double>(least * latency / kFarSeconds, least, kMostReadsInFlight));
   }
 
   void add_pieces(const std::string& key, uint64_t offset, uint64_t length, uint64_t read_size) {
-    expected_ += length;
     for (uint64_t done = 0; done < length; done += read_size) {
       const uint64_t size = std::min(read_size, length - done);
       memory_bytes_ = std::max(memory_bytes_, size);
@@ -165,6 +179,13 @@ class CeilingWorker : public NativeWorker {
 };
 
 }  // namespace
+
+void CeilingSettings::bind(Keys& keys) {
+  keys.add(connections, "ceiling_connections",
+           "The requests that `ceiling` keeps in flight for each host (default: by the latency)")
+      .between(1, 4096)
+      .per_arm();
+}
 
 std::vector<ReadRequest> reads_across(std::span<const ObjectInfo> objects, uint64_t begin,
                                       uint64_t length) {

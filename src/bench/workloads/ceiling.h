@@ -1,14 +1,22 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "bench/cases/settings.h"
 #include "bench/running/native_worker.h"
 
 // The `ceiling` arm: a bare parallel fetch that parses nothing. No loader can beat it by much, so
 // it tells the user whether the store or the loader is the limit.
 namespace headrace::bench {
+
+struct CeilingSettings {
+  std::optional<int> connections;
+
+  void bind(Keys& keys);
+};
 
 struct CeilingTask {
   std::vector<ReadRequest> reads;  ///< Each has a length.

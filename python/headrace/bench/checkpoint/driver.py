@@ -29,6 +29,7 @@ class CheckpointDriver(Driver):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
+        self.device = ranks.choose_device(setup)
         ranks.join_process_group(setup)
         self.mesh = make_mesh(setup)
         self.saves = setup.params["operation"] == "save"
@@ -69,13 +70,20 @@ class CheckpointDriver(Driver):
             self.state.generate()
         with self.timed("get_state_dict"):
             self.state_dict = self.state.get()
+        self.wait_for_device()
 
     def run(self) -> Message:
         try:
-            return (self.save() if self.saves else self.load()) or {}
+            report = (self.save() if self.saves else self.load()) or {}
         except dcp.CheckpointException as error:
             # It is no Exception, and its text is a traceback for each rank.
             raise next(iter(error.failures.values()))[0] from None
+        self.wait_for_device()
+        return report
+
+    def wait_for_device(self) -> None:
+        if self.device.type == "cuda":
+            torch.cuda.synchronize()
 
     def load(self) -> Message | None:
         if self.one_file:
@@ -99,7 +107,7 @@ class CheckpointDriver(Driver):
                 dist.broadcast(target, 0)
             else:
                 tensor = stored.get(name, torch.empty(target.shape, dtype=target.dtype))
-                tensor = tensor.detach().contiguous()
+                tensor = tensor.detach().to(target.dtype).contiguous()
                 dist.broadcast(tensor, 0)
                 cut = self.setup.message["tensors"][name]["slices"]
                 local(target).copy_(tensor[tuple(slice(*bounds) for bounds in cut)])

@@ -1,5 +1,6 @@
 """Headrace behind stock dcp.load and dcp.save."""
 
+import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 
 import headrace.torch as hrt
@@ -17,6 +18,7 @@ class HeadraceTorch(CheckpointDriver):
             self.url,
             storage_options=setup.storage_options,
             share=setup.params["share"],
+            group=dist.group.WORLD,
             ranks_per_host=setup.params["ranks_per_host"],
             **setup.load_settings(),
         )

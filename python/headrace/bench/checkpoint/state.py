@@ -46,13 +46,18 @@ def local(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to_local() if isinstance(tensor, DTensor) else tensor
 
 
+def device_of(setup: Setup) -> str:
+    return setup.params.get("device", "cpu")
+
+
 def make_mesh(setup: Setup) -> DeviceMesh | None:
     """Unset where every rank holds everything."""
     parallelism, tp = setup.message["parallelism"], setup.message["tp"]
+    device = device_of(setup)
     if parallelism == "tp-dp":
-        return init_device_mesh("cpu", (setup.world_size // tp, tp), mesh_dim_names=("dp", "tp"))
+        return init_device_mesh(device, (setup.world_size // tp, tp), mesh_dim_names=("dp", "tp"))
     if parallelism == "fsdp":
-        return init_device_mesh("cpu", (setup.world_size,), mesh_dim_names=("dp",))
+        return init_device_mesh(device, (setup.world_size,), mesh_dim_names=("dp",))
     return None
 
 
@@ -103,7 +108,7 @@ class TrainingState:
             for layer in self.model.get_submodule("model.layers").children():
                 fully_shard(layer, mesh=mesh["dp"])
             fully_shard(self.model, mesh=mesh["dp"])
-        self.model.to_empty(device="cpu")
+        self.model.to_empty(device=device_of(setup))
         if self.message["parallelism"] == "ddp":
             self.model = nn.parallel.DistributedDataParallel(self.model, init_sync=False)
         self.optimizer = torch.optim.AdamW(self.model.parameters())
@@ -126,8 +131,10 @@ class TrainingState:
         state_dict = self.get()
         for name, container, key in leaves(state_dict):
             if tensor := self.message["tensors"].get(name):
-                memory = local(container[key]).view(-1).view(torch.uint8).numpy()
-                _core.generate_shard(name, tensor["shape"], tensor["slices"], memory)
+                held = local(container[key]).view(-1).view(torch.uint8)
+                memory = held.cpu()
+                _core.generate_shard(name, tensor["shape"], tensor["slices"], memory.numpy())
+                held.copy_(memory)
             elif name in self.message["values"]:
                 container[key] = self.message["values"][name]
         self.set(state_dict)
@@ -160,7 +167,9 @@ class BareState:
         self.tensors: StateDict = {}
         for name, tensor in setup.message["tensors"].items():
             sizes = [end - begin for begin, end in tensor["slices"]]
-            shard = torch.zeros(sizes, dtype=getattr(torch, tensor["dtype"]))
+            shard = torch.zeros(
+                sizes, dtype=getattr(torch, tensor["dtype"]), device=device_of(setup)
+            )
             if mesh is not None and sizes:
                 whole = torch.empty(tensor["shape"], device="meta")
                 placements = self.placements(mesh, tensor["tp_dimension"])

@@ -54,6 +54,8 @@ class LoadJob : public Job {
     const uint64_t requests = size / kTypicalRequestBytes + state_.tensors.size();
     Estimate estimate{.memory_bytes =
                           memory_needed(state_, format_, point_, point_.arms, point_.hosts())};
+    const uint64_t stored = state_.bytes_of_ranks(0, 1);
+    estimate.memory_bytes += (std::max(held_bytes(0), stored) - stored) * point_.ranks();
     if (model_) {
       estimate.memory_bytes =
           std::max(estimate.memory_bytes, memory_needed(setup_, format_, point_, {writer_}, 1));
@@ -87,7 +89,7 @@ class LoadJob : public Job {
 
     std::map<std::string, TensorShards> shards;
     for (const auto& [name, tensor] : state_.tensors) {
-      TensorShards& entry = shards[name] = {tensor.dtype, tensor.shape};
+      TensorShards& entry = shards[name] = {tensor.dtype, tensor.shape, {}, held_as(tensor)};
       for (int rank = 0; rank < point_.ranks(); ++rank)
         entry.boxes.insert(state_.box_of(tensor, rank));
     }
@@ -99,23 +101,28 @@ class LoadJob : public Job {
   }
 
   void describe(CaseResult& result) const override {
-    result.description = fmt::format("{}, saved as {}, loaded as {}", describe_size(state_),
+    result.description = fmt::format("{}, saved as {}, loaded as {}{}", describe_size(state_),
                                      model_ ? setup_.layout.description() : name_of(format_),
-                                     state_.layout.description());
+                                     state_.layout.description(), settings_.load.description());
     result.fixture = fixture_name();
     for (int host = 0; host < point_.hosts(); ++host) {
       result.host_bytes_needed.push_back(host_bytes(host));
     }
     if (model_) {
       result.notes.push_back(fmt::format("The checkpoint was written by {}.",
-                                         uses_torch(point_, writer_) ? "stock torch" : "Headrace"));
+                                         torch_writes() ? "stock torch" : "Headrace"));
     }
     add_notes(settings_, result);
   }
 
   Json worker_setup(const Arm& arm, int rank) const override {
     if (arm.loader.is_ceiling()) return ceiling_setup(url_, ceiling_task(rank));
-    return state_.worker_setup(rank, url_, format_);
+    Json setup = state_.worker_setup(rank, url_, format_);
+    for (const auto& [name, tensor] : state_.tensors) {
+      setup["tensors"][name].update(
+          {{"dtype", name_of(held_as(tensor))}, {"stored_dtype", name_of(tensor.dtype)}});
+    }
+    return setup;
   }
 
   void check_run(const Arm& arm, const std::vector<Json>& evidence, Run& run) override {
@@ -145,7 +152,22 @@ class LoadJob : public Job {
     return fmt::format("checkpoint-{}-{}-layers-{}-{}x{}-{}-by-{}-v{}", model_->name,
                        model_->layers, layout.strategy.name, layout.tp, layout.dp,
                        layout.tp > 1 ? settings_.sharding : "rows",
-                       uses_torch(point_, writer_) ? "torch" : "headrace", kStateVersion);
+                       torch_writes() ? "torch" : "headrace", kStateVersion);
+  }
+
+  bool torch_writes() const { return writer_.loader.role == Role::kPeer; }
+
+  /// An optimizer's steps, and other single numbers, are not converted.
+  DType held_as(const StateTensor& tensor) const {
+    return tensor.shape.empty() ? tensor.dtype : settings_.load.held_as(tensor.dtype);
+  }
+
+  uint64_t held_bytes(int rank) const {
+    uint64_t total = 0;
+    for (const auto& [name, tensor] : state_.tensors) {
+      total += byte_count(held_as(tensor), state_.box_of(tensor, rank).shape);
+    }
+    return total;
   }
 
   int ranks_on(int host) const {
@@ -162,6 +184,8 @@ class LoadJob : public Job {
     writing.change<CheckpointSettings>([](CheckpointSettings& settings) {
       settings.measured = settings.setup;
       settings.operation = Operation::kSave;
+      settings.load.device = Device::kCpu;
+      settings.load.staged = false;
     });
     if (point_.hosts() == 1) {
       writing.change<CommonSettings>(
@@ -221,7 +245,7 @@ class LoadJob : public Job {
     const uint64_t bytes = host_bytes(host);
     const auto edge = [&](int index) { return bytes * host + bytes * index / ranks_on(host); };
     return {reads_across(objects_, edge(local_rank), edge(local_rank + 1) - edge(local_rank)),
-            state_.bytes_of_ranks(rank, 1), true};
+            held_bytes(rank), true};
   }
 
   void check_rank(int rank, const Json& evidence) const {

@@ -1,12 +1,11 @@
 #include <algorithm>
 
 #include "base/buffer.h"
-#include "base/digest.h"
 #include "base/parallel.h"
 #include "bench/support/json.h"
 #include "bench/workloads/checkpoint/state.h"
 #include "bench/workloads/checkpoint/workers.h"
-#include "bench/workloads/tensors/load_settings.h"
+#include "bench/workloads/tensors/held_tensors.h"
 
 namespace headrace::bench {
 namespace {
@@ -18,12 +17,14 @@ class LoadWorker : public NativeWorker {
 
   void prepare(const Json& message) override {
     group_ = settings_.load.host_group(setup_, message);
+    tensors_ = std::make_unique<HeldTensors>(settings_.load);
     for (const auto& [name, tensor] : setup_.message.at("tensors").items()) {
       const Box box = box_from_slices(tensor.at("slices"));
       const DType dtype = dtype_from_name(tensor.at("dtype").get<std::string>()).value();
+      const DType stored = dtype_from_name(tensor.at("stored_dtype").get<std::string>()).value();
       const Buffer& memory = memory_.emplace_back(byte_count(dtype, box.shape));
       std::ranges::fill(memory.bytes(), std::byte{0});
-      targets_.push_back({name, box, memory.data()});
+      tensors_->add(name, box, stored, dtype, memory.data());
     }
   }
 
@@ -31,8 +32,7 @@ class LoadWorker : public NativeWorker {
     IoCounters counters;
     const IoContext io{setup_.stop, &counters};
     const Checkpoint checkpoint = open_checkpoint(setup_.location(), io);
-    const LoadStats stats =
-        load_tensors(checkpoint, targets_, settings_.load.options(), group_, io);
+    const LoadStats stats = tensors_->load(checkpoint, group_, io);
     if (!setup_.message.at("values").empty()) values_ = read_all_values(checkpoint, io);
     Json report = report_of(counters);
     report["bytes_exchanged"] = stats.bytes_exchanged;
@@ -40,17 +40,13 @@ class LoadWorker : public NativeWorker {
   }
 
   Json verify() override {
-    std::vector<std::string> digests(targets_.size());
-    parallel_for(targets_.size(), available_cores() / setup_.message.at("machine_ranks").get<int>(),
-                 [&](size_t i) { digests[i] = sha256_hex(memory_[i].bytes()); });
-    Json evidence{{"values", Json::object()}};
-    for (size_t i = 0; i < targets_.size(); ++i) evidence["digests"][targets_[i].name] = digests[i];
+    const int threads = available_cores() / setup_.message.at("machine_ranks").get<int>();
+    Json evidence{{"values", Json::object()}, {"digests", tensors_->digests(threads)}};
     for (const auto& [name, value] : values_) evidence["values"][name] = json_of(value);
     return evidence;
   }
 
   void release() override {
-    targets_.clear();
     memory_.clear();
     values_.clear();
   }
@@ -59,7 +55,7 @@ class LoadWorker : public NativeWorker {
   const WorkerSetup& setup_;
   CheckpointSettings settings_;
   std::optional<HostGroup> group_;
-  std::vector<TensorTarget> targets_;
+  std::unique_ptr<HeldTensors> tensors_;
   std::vector<Buffer> memory_;
   std::map<std::string, Value> values_;
 };

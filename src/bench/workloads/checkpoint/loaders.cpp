@@ -11,7 +11,14 @@ Loader own_checkpoint_loader() {
     const bool saves = settings_from<CheckpointSettings>(setup.params).saves();
     return saves ? make_save_worker(setup) : make_load_worker(setup);
   };
-  return {.name = "headrace", .role = Role::kOurs, .native = native};
+  return {.name = "headrace",
+          .role = Role::kOurs,
+          .native = native,
+          .driver = "headrace.bench.checkpoint.headrace_torch:HeadraceTorch",
+          .packages = "torch",
+          .needs_python = [](const Params& params) {
+            return settings_from<LoadSettings>(params).device == Device::kCuda;
+          }};
 }
 
 Loader stock_torch_loader() {

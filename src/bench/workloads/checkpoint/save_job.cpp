@@ -57,9 +57,9 @@ class SaveJob : public Job {
   }
 
   void describe(CaseResult& result) const override {
-    result.description =
-        fmt::format("{}, saved {}as {}", describe_size(state_),
-                    settings_.async_save ? "in the background " : "", state_.layout.description());
+    result.description = fmt::format("{}, saved {}as {}{}", describe_size(state_),
+                                     settings_.async_save ? "in the background " : "",
+                                     state_.layout.description(), settings_.load.description());
     result.fixture =
         fmt::format("state-{}-{}-tensors", point_.common.source, state_.tensors.size());
     add_notes(settings_, result);

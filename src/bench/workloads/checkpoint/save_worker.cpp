@@ -16,6 +16,7 @@
 #include "store/operations.h"
 #include "tensor/generated.h"
 #include "tensor/save.h"
+#include "tensor/strided_copy.h"
 
 namespace headrace::bench {
 namespace {
@@ -138,13 +139,26 @@ class SaveWorker : public NativeWorker {
 
   void save_part(const std::byte* memory, const IoContext& io) {
     State part = without_tensors();
+    std::map<std::string, const Shard*> own;
     for (const auto& [name, tensor] : state_.tensors) {
       for (const Shard& shard : shards_[name]) {
         if (shard.rank != setup_.rank) continue;
-        part.tensors.push_back(
-            {name, tensor.dtype, tensor.shape, shard.box, memory + shard.offset});
+        own[name] = &shard;
+        part.tensors.push_back({name, tensor.dtype, tensor.shape, shard.box,
+                                settings_.load.staged ? nullptr : memory + shard.offset});
       }
     }
+    part.staging.any_order = true;
+    part.staging.fill = [&](std::span<const TensorTarget> targets) {
+      for (const TensorTarget& target : targets) {
+        const Shard& shard = *own.at(target.name);
+        const DType dtype = state_.tensors.at(target.name).dtype;
+        const Shape strides = row_major_strides(shard.box.shape);
+        const int64_t skipped = byte_distance(dtype, shard.box.origin, target.box.origin, strides);
+        copy_elements(dtype, target.box.shape, memory + shard.offset + skipped, strides,
+                      target.data, row_major_strides(target.box.shape));
+      }
+    };
     if (setup_.rank == 0) check_dcp_destination(location_, options_, io);
     std::vector receipts{write_dcp_part(location_, setup_.rank, part, options_, io)};
     Store& store = *location_.store;
@@ -166,10 +180,11 @@ class SaveWorker : public NativeWorker {
     State whole = without_tensors();
     for (const auto& [name, tensor] : state_.tensors) {
       const std::vector<Shard>& shards = shards_[name];
-      const bool here = shards.size() == 1 && shards[0].rank == 0;
+      const bool here = shards.size() == 1 && shards[0].rank == 0 && !settings_.load.staged;
       whole.tensors.push_back({name, tensor.dtype, tensor.shape, Box::whole(tensor.shape),
                                here ? memory_->bytes().data() + shards[0].offset : nullptr});
     }
+    whole.staging.any_order = true;
     whole.staging.fill = [&](std::span<const TensorTarget> targets) {
       const double start = monotonic_seconds();
       for (const TensorTarget& target : targets) {
@@ -192,8 +207,9 @@ class SaveWorker : public NativeWorker {
     return file.get();
   }
 
-  /// Copies what `target` needs of `shard`. Both have one or two dimensions.
-  void gather(const Shard& shard, const TensorTarget& target) {
+  /// Copies what `target` needs of `shard`. Both have up to two dimensions.
+  void gather(Shard shard, TensorTarget target) {
+    if (shard.box.shape.empty()) shard.box = target.box = Box::whole({1});
     const std::optional<Box> common = intersect(shard.box, target.box);
     if (!common) return;
     const int64_t element_bytes = bits_of(state_.tensors.at(target.name).dtype) / 8;

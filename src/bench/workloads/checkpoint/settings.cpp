@@ -44,6 +44,7 @@ void CheckpointSettings::bind(Keys& keys) {
   add_count(setup.dp, "setup_dp", "Their data-parallel ranks");
 
   load.bind(keys);
+  ceiling.bind(keys);
   keys.add(max_gap_size, "max_gap_size", "The largest gap that s3connector reads over")
       .as(KeyType::kBytes)
       .at_least(0)
@@ -56,6 +57,12 @@ void CheckpointSettings::complete() {
     fail(ErrorKind::kUsage,
          "a save writes generated state; make the source model:NAME, and give your bucket as "
          "`store`");
+  }
+  load.complete();
+  if (saves() && load.dtype) {
+    fail(ErrorKind::kUsage,
+         "a save converts nothing; leave `dtype` out, and give `staged: true` for the path that a "
+         "GPU takes");
   }
   measured.complete(job_size() > 1 ? job_size() : kDefaultRanks, "");
   if (async_save && (!saves() || measured.layout().strategy.format != Format::kDcp)) {

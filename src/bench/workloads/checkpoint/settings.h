@@ -4,6 +4,7 @@
 #include <string>
 
 #include "bench/staging/models.h"
+#include "bench/workloads/ceiling.h"
 #include "bench/workloads/checkpoint/layout.h"
 #include "bench/workloads/tensors/load_settings.h"
 
@@ -20,6 +21,7 @@ struct CheckpointSettings {
   LayoutSettings setup;  ///< Of the ranks that write a generated checkpoint before it is loaded.
   bool async_save = false;
   LoadSettings load;
+  CeilingSettings ceiling;
   std::optional<uint64_t> max_gap_size;
 
   void bind(Keys& keys);

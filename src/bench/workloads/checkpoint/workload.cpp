@@ -57,6 +57,7 @@ Workload checkpoint_workload() {
       .complete =
           [](Case& point) {
             point.change<CheckpointSettings>(std::mem_fn(&CheckpointSettings::complete));
+            point.needs_gpu = settings_from<LoadSettings>(point.params).device == Device::kCuda;
           },
       .diagnose = diagnose_checkpoint,
   };

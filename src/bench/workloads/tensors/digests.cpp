@@ -11,6 +11,7 @@
 #include "base/parallel.h"
 #include "base/text.h"
 #include "bench/support/json.h"
+#include "tensor/cast.h"
 
 namespace headrace::bench {
 namespace {
@@ -58,9 +59,16 @@ ShardDigests take_digests(const std::map<std::string, TensorShards>& tensors,
   parallel_for(entries.size(), std::min(available_cores(), kMaxThreads), [&](size_t i) {
     throw_if_stopped(stop);
     auto& [name, by_box] = *entries[i];
-    const TensorShards& layout = tensors.at(name);
-    const Buffer tensor(byte_count(layout.dtype, layout.shape));
+    TensorShards layout = tensors.at(name);
+    Buffer tensor(byte_count(layout.dtype, layout.shape));
     read_tensor(name, tensor.bytes());
+    if (const DType held = layout.converted_to.value_or(layout.dtype); held != layout.dtype) {
+      Buffer converted(byte_count(held, layout.shape));
+      cast_elements(layout.dtype, tensor.data(), held, converted.data(),
+                    element_count(layout.shape));
+      tensor = std::move(converted);
+      layout.dtype = held;
+    }
     for (const Box& box : layout.boxes)
       by_box[format_box(box)] = digest_of(tensor.bytes(), layout, box);
     progress.advance(1);
@@ -69,10 +77,12 @@ ShardDigests take_digests(const std::map<std::string, TensorShards>& tensors,
 }
 
 ShardDigests reference_digests(const WeightsSource& source, const ShardingSpec& spec, int ranks,
-                               Progress& progress, const std::stop_token& stop) {
+                               const LoadSettings& settings, Progress& progress,
+                               const std::stop_token& stop) {
   std::map<std::string, TensorShards> tensors;
   for (const auto& [name, layout] : spec) {
-    TensorShards& shards = tensors[name] = {layout.dtype, layout.shape};
+    TensorShards& shards =
+        tensors[name] = {layout.dtype, layout.shape, {}, settings.held_as(layout.dtype)};
     for (int rank = 0; rank < ranks; ++rank) shards.boxes.insert(layout.box_of(rank));
   }
   return take_digests(tensors, std::bind_front(&WeightsSource::read_tensor, &source), progress,

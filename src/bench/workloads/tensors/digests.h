@@ -2,10 +2,12 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <stop_token>
 #include <string>
 
+#include "bench/workloads/tensors/load_settings.h"
 #include "bench/workloads/tensors/source.h"
 #include "tensor/sharding.h"
 
@@ -18,6 +20,7 @@ struct TensorShards {
   DType dtype = DType::kU8;
   Shape shape;
   std::set<Box> boxes;
+  std::optional<DType> converted_to;
 };
 
 /// Cuts whole tensors in the plainest way, so that the digests owe nothing to the planner or the
@@ -28,7 +31,8 @@ ShardDigests take_digests(const std::map<std::string, TensorShards>& tensors,
 
 /// The digests of every rank's shards.
 ShardDigests reference_digests(const WeightsSource& source, const ShardingSpec& spec, int ranks,
-                               Progress& progress, const std::stop_token& stop);
+                               const LoadSettings& settings, Progress& progress,
+                               const std::stop_token& stop);
 
 /// Writes the file of one host in `folder`. If that holds other shards of the same tensors, as from
 /// another case of a sweep, they are kept.

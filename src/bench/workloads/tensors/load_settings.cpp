@@ -2,13 +2,21 @@
 
 #include <fmt/core.h>
 
+#include "base/error.h"
 #include "bench/support/json.h"
+#include "tensor/cast.h"
 
 namespace headrace::bench {
 
 void LoadSettings::bind(Keys& keys) {
   using enum KeyType;
+  keys.group(kDataGroup);
+  keys.add(device, "device", "Where the tensors lie", {"cpu", "cuda"}).by_default("cpu");
+  keys.add(dtype, "dtype", "Convert floating-point tensors while loading, as to float16 or fp32");
+
   keys.group(kTuningGroup);
+  keys.add(staged, "staged", "Make Headrace take a GPU's path on the CPU too (default: false)")
+      .per_arm();
   keys.add(share, "share", "Whether the ranks of a host share their reads")
       .by_default("true")
       .per_arm();
@@ -33,6 +41,25 @@ LoadOptions LoadSettings::options() const {
   options.requests_in_flight = requests_in_flight;
   if (memory_budget) options.memory_budget = *memory_budget;
   return options;
+}
+
+DType LoadSettings::held_as(DType stored) const {
+  if (!dtype || name_of(stored).find("float") == std::string_view::npos) return stored;
+  if (!can_cast(stored)) {
+    fail(ErrorKind::kUsage, "the source holds {}, which cannot be converted; leave `dtype` out",
+         name_of(stored));
+  }
+  return parse_cast_dtype(*dtype);
+}
+
+void LoadSettings::complete() {
+  if (dtype) dtype = name_of(with_context("dtype", [&] { return parse_cast_dtype(*dtype); }));
+}
+
+std::string LoadSettings::description() const {
+  std::string text = dtype ? ", converted to " + *dtype : "";
+  if (device == Device::kCuda) return text + ", on GPUs";
+  return staged ? text + ", staged as for a GPU" : text;
 }
 
 std::optional<HostGroup> LoadSettings::host_group(const WorkerSetup& setup,

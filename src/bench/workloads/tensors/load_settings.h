@@ -9,8 +9,13 @@
 // What the workloads that load tensors have in common.
 namespace headrace::bench {
 
-/// The keys that tune Headrace's tensor loader.
+enum class Device { kCpu, kCuda };
+
+/// The keys that say where tensors go, and those that tune Headrace's loader.
 struct LoadSettings {
+  Device device = Device::kCpu;
+  std::optional<std::string> dtype;
+  bool staged = false;
   bool share = true;
   std::optional<double> over_read_limit;
   std::optional<uint64_t> read_size;
@@ -18,7 +23,13 @@ struct LoadSettings {
   std::optional<uint64_t> memory_budget;
 
   void bind(Keys& keys);
+  /// Gives `dtype` the name that torch uses. Throws kUsage for one that nothing converts to.
+  void complete();
   LoadOptions options() const;
+  /// The dtype in which a stored tensor is held. Throws kUsage if it cannot be converted.
+  DType held_as(DType stored) const;
+  /// The end of a case's description, such as ", on GPUs".
+  std::string description() const;
   /// The group of the worker's host for the run that `prepare_message` announces; unset if the
   /// worker is alone there or `share` is off.
   std::optional<HostGroup> host_group(const WorkerSetup& setup, const Json& prepare_message) const;

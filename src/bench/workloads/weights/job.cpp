@@ -33,6 +33,7 @@ class WeightsJob : public Job {
     for (const auto& [name, layout] : spec_) {
       logical_bytes_ += byte_count(layout.dtype, layout.shape);
       rank_bytes_ += byte_count(layout.dtype, layout.box_of(0).shape);
+      held_bytes_ += byte_count(settings_.load.held_as(layout.dtype), layout.box_of(0).shape);
     }
     if (logical_bytes_ == 0) {
       fail(ErrorKind::kUsage, "{}: holds no tensor data to measure", source_.folder().url());
@@ -47,7 +48,7 @@ class WeightsJob : public Job {
 
   Estimate estimate() const override {
     Estimate estimate;
-    estimate.memory_bytes = rank_bytes_ * point_.ranks();
+    estimate.memory_bytes = held_bytes_ * point_.ranks();
     if (std::ranges::any_of(point_.arms, [](const Arm& arm) { return arm.loader.copies_files; })) {
       estimate.memory_bytes += source_.file_bytes() * point_.hosts();
     }
@@ -91,14 +92,15 @@ class WeightsJob : public Job {
     }
     if (!settings_.reference_digests) {
       const WeightsSource& truth = local_copy && !source_.is_generated() ? *local_copy : source_;
-      reference_ = reference_digests(truth, spec_, point_.ranks(), progress, stop_);
+      reference_ = reference_digests(truth, spec_, point_.ranks(), settings_.load, progress, stop_);
     }
   }
 
   void describe(CaseResult& result) const override {
-    result.description = fmt::format("{} of weights in {} tensors, {} over {}",
-                                     format_bytes(logical_bytes_), format_count(spec_.size()),
-                                     settings_.sharding, counted(point_.ranks(), "rank"));
+    result.description =
+        fmt::format("{} of weights in {} tensors, {} over {}{}", format_bytes(logical_bytes_),
+                    format_count(spec_.size()), settings_.sharding, counted(point_.ranks(), "rank"),
+                    settings_.load.description());
     result.fixture = source_.fixture_name();
     if (const auto layers = settings_.layers) {
       result.notes.push_back(fmt::format("The model is shrunk with `layers: {}`.", *layers));
@@ -168,7 +170,7 @@ class WeightsJob : public Job {
     const auto edge = [&](int index) {
       return begin + host->bytes_needed * (index - host->first_rank) / host->ranks;
     };
-    return {reads_across(tensor_files(), edge(rank), edge(rank + 1) - edge(rank)), rank_bytes_};
+    return {reads_across(tensor_files(), edge(rank), edge(rank + 1) - edge(rank)), held_bytes_};
   }
 
   /// Compares one rank's digests with the reference, and adds them to `verified`.
@@ -215,6 +217,7 @@ class WeightsJob : public Job {
   std::optional<PlanSummary> plan_;
   uint64_t logical_bytes_ = 0;
   uint64_t rank_bytes_ = 0;  ///< Cuts are even, so every rank holds as much.
+  uint64_t held_bytes_ = 0;  ///< The same, once converted.
   std::string url_;
   std::string folder_key_;
   ShardDigests reference_;

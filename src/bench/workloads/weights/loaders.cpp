@@ -9,7 +9,7 @@ namespace headrace::bench {
 std::vector<Loader> weights_loaders() {
   using enum Role;
   const auto needs_torch = [](const Params& params) {
-    return settings_from<WeightsSettings>(params).device == Device::kCuda;
+    return settings_from<WeightsSettings>(params).load.device == Device::kCuda;
   };
   return {
       {.name = "headrace",

@@ -1,11 +1,9 @@
 #include "bench/workloads/weights/native.h"
 
 #include "base/buffer.h"
-#include "base/digest.h"
-#include "base/error.h"
 #include "base/parallel.h"
 #include "bench/support/json.h"
-#include "bench/workloads/weights/settings.h"
+#include "bench/workloads/tensors/held_tensors.h"
 
 namespace headrace::bench {
 namespace {
@@ -15,65 +13,51 @@ constexpr uint64_t kTensorAlignment = 64;
 class WeightsWorker : public NativeWorker {
  public:
   explicit WeightsWorker(const WorkerSetup& setup)
-      : setup_(setup), settings_(settings_from<WeightsSettings>(setup.params)) {
+      : setup_(setup), settings_(settings_from<LoadSettings>(setup.params)) {
     for (const auto& [name, ranges] : setup.message.at("slices").items()) {
-      targets_.push_back({name, box_from_slices(ranges)});
+      boxes_.emplace_back(name, box_from_slices(ranges));
     }
   }
 
-  void prepare(const Json& message) override {
-    group_ = settings_.load.host_group(setup_, message);
-  }
+  void prepare(const Json& message) override { group_ = settings_.host_group(setup_, message); }
 
   Json run() override {
     IoCounters counters;
     const IoContext io{setup_.stop, &counters};
     const Checkpoint checkpoint = open_checkpoint(setup_.location(), io);
     allocate(checkpoint);
-    const LoadStats stats =
-        load_tensors(checkpoint, targets_, settings_.load.options(), group_, io);
+    const LoadStats stats = tensors_->load(checkpoint, group_, io);
     Json report = report_of(counters);
     report["bytes_exchanged"] = stats.bytes_exchanged;
     return report;
   }
 
   Json verify() override {
-    std::vector<std::string> digests(targets_.size());
-    parallel_for(targets_.size(), available_cores() / setup_.world_size,
-                 [&](size_t i) { digests[i] = sha256_hex({targets_[i].data, sizes_[i]}); });
-    Json by_name = Json::object();
-    for (size_t i = 0; i < targets_.size(); ++i) by_name[targets_[i].name] = digests[i];
-    return {{"digests", std::move(by_name)}};
+    return {{"digests", tensors_->digests(available_cores() / setup_.world_size)}};
   }
 
   void release() override { memory_ = Buffer(); }
 
  private:
   void allocate(const Checkpoint& checkpoint) {
-    sizes_.clear();
-    uint64_t total = 0;
-    for (const TensorTarget& target : targets_) {
-      const auto tensor = checkpoint.index.tensors.find(target.name);
-      if (tensor == checkpoint.index.tensors.end()) {
-        fail(ErrorKind::kChanged, "{}: no longer holds '{}'", checkpoint.location.url(),
-             target.name);
-      }
-      sizes_.push_back(byte_count(tensor->second.dtype, target.box.shape));
-      total += round_up(sizes_.back(), kTensorAlignment);
+    std::vector<uint64_t> offsets{0};
+    for (const auto& [name, box] : boxes_) {
+      const DType held = settings_.held_as(stored_dtype(checkpoint, name));
+      offsets.push_back(offsets.back() + round_up(byte_count(held, box.shape), kTensorAlignment));
     }
-    memory_ = Buffer(total);
-    std::byte* next = memory_.data();
-    for (size_t i = 0; i < targets_.size(); ++i) {
-      targets_[i].data = next;
-      next += round_up(sizes_[i], kTensorAlignment);
+    memory_ = Buffer(offsets.back());
+    tensors_ = std::make_unique<HeldTensors>(settings_);
+    for (size_t i = 0; const auto& [name, box] : boxes_) {
+      const DType stored = stored_dtype(checkpoint, name);
+      tensors_->add(name, box, stored, settings_.held_as(stored), memory_.data() + offsets[i++]);
     }
   }
 
   const WorkerSetup& setup_;
-  WeightsSettings settings_;
+  LoadSettings settings_;
+  std::vector<std::pair<std::string, Box>> boxes_;
   std::optional<HostGroup> group_;
-  std::vector<TensorTarget> targets_;
-  std::vector<uint64_t> sizes_;
+  std::unique_ptr<HeldTensors> tensors_;
   Buffer memory_;
 };
 

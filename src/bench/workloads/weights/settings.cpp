@@ -11,7 +11,6 @@ void WeightsSettings::bind(Keys& keys) {
   keys.add(sharding, "sharding", "replicated, fsdp, tp-inner, tp or a spec file")
       .by_default("fsdp");
   keys.add(layers, "layers", "Shrink a generated model to this many layers");
-  keys.add(device, "device", "Where the tensors go", {"cpu", "cuda"}).by_default("cpu");
 
   keys.group(kMeasuringGroup);
   keys.add(capture_digests, "capture_digests", "A folder to write each host's SHA-256 digests to")
@@ -20,6 +19,7 @@ void WeightsSettings::bind(Keys& keys) {
       .as(kText);
 
   load.bind(keys);
+  ceiling.bind(keys);
   keys.add(streamer_concurrency, "streamer_concurrency", "Readers of the streamer arm")
       .between(1, 1024)
       .per_arm();

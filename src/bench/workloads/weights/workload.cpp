@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <functional>
+
 #include "bench/results/figures.h"
 #include "bench/workloads/weights/job.h"
 #include "bench/workloads/weights/loaders.h"
@@ -38,7 +40,8 @@ Workload weights_workload() {
       .plan = make_weights_job,
       .complete =
           [](Case& point) {
-            point.needs_gpu = settings_from<WeightsSettings>(point.params).device == Device::kCuda;
+            point.change<LoadSettings>(std::mem_fn(&LoadSettings::complete));
+            point.needs_gpu = settings_from<LoadSettings>(point.params).device == Device::kCuda;
           },
       .diagnose = diagnose,
   };
