@@ -5,6 +5,7 @@ workload: ingest
 source: images:5000
 ranks: 2
 repeats: 3
+runs_per_worker: 3
 timeout: 30m
 consumer: sleep
 loaders: [headrace-ray, ray-data]

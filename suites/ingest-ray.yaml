@@ -5,6 +5,7 @@ workload: ingest
 source: images:5000
 profile: s3
 repeats: 3
+runs_per_worker: 3
 timeout: 30m
 trainer: ray
 loaders: [headrace-ray, headrace-torch, ray-data, ray-data-uint8, ray-data-sequential]

@@ -5,6 +5,7 @@ workload: ingest
 source: images:5000
 ranks: 2
 repeats: 3
+runs_per_worker: 3
 consumer: sleep
 trainer: ray
 kill_at: 0.55

@@ -3,6 +3,7 @@ name: ingest
 workload: ingest
 source: images:5000
 repeats: 3
+runs_per_worker: 3
 loaders: [headrace, headrace-torch, ceiling, torch, dali]
 cases:
   - {name: local, store: local, format: jpeg}

@@ -1,6 +1,7 @@
 # A first look, on the built-in store. It needs no Python and no cloud account.
 name: quick
 repeats: 3
+runs_per_worker: 3
 cases:
   - name: weights
     workload: weights

@@ -27,6 +27,7 @@ void add_workload(Command& parent, const bench::Workload& workload) {
   std::vector<std::string> loaders;
   loaders.reserve(workload.loaders.size());
   for (const bench::Loader& loader : workload.loaders) loaders.push_back(loader.name);
+  command.group("Arms, the loaders that take turns");
   command.option("--loaders", "A,B",
                  "From " + join(loaders, ", ") + " (default: " + bench::kDefaultLoaders + ")",
                  setter("loaders"));
@@ -34,11 +35,15 @@ void add_workload(Command& parent, const bench::Workload& workload) {
                  [&arms = arguments->extra_arms](const std::string& text) {
                    arms.push_back(bench::parse_arm(text));
                  });
-  for (const bench::Key& key : keys) add_key_flag(command, key, setter(key.name));
-  command.option("--name", "TEXT", "The case's name in reports", draft.name);
+  for (const bench::Key& key : keys) {
+    command.group(key.group);
+    add_key_flag(command, key, setter(key.name));
+  }
+  command.group(bench::kStoreGroup);
   add_source_options(command, draft.source_options);
   add_store_options(command, draft.store_options);
   add_session_flags(command, arguments->session);
+  command.option("--name", "TEXT", "The case's name in reports", draft.name);
 
   command.action([arguments](const std::stop_token& stop) {
     bench::CaseDraft point = arguments->draft;

@@ -13,6 +13,8 @@ const char* value_name_of(bench::KeyType type) {
     case kInteger:
     case kNumber:
       return "N";
+    case kPercent:
+      return "PERCENT";
     case kBytes:
       return "SIZE";
     case kSeconds:
@@ -39,6 +41,7 @@ void add_key_flag(Command& command, const bench::Key& key,
 }
 
 void add_session_flags(Command& command, bench::SessionOptions& session) {
+  command.group("Output");
   command.option("--out", "DIR", "Where result.json goes (default: a new folder in results/)",
                  session.out);
   command.option("--trace", "FILE", "Write the requests as a trace for Perfetto", session.trace);

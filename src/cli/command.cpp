@@ -60,6 +60,8 @@ Command Command::hidden_subcommand(const std::string& name) {
   return {*app_->add_subcommand(name)->group(""), *chosen_};
 }
 
+void Command::group(const std::string& heading) { app_->option_defaults()->group(heading); }
+
 void Command::option(const std::string& name, const std::string& value_name,
                      const std::string& help, std::function<void(const std::string&)> receive) {
   const auto receive_all = [name, receive = std::move(receive)](const CLI::results_t& values) {

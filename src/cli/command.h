@@ -34,6 +34,9 @@ class Command {
   /// A command for Headrace's own use, left out of the help.
   Command hidden_subcommand(const std::string& name);
 
+  /// The heading in `--help` of the options that follow.
+  void group(const std::string& heading);
+
   /// `receive` is called for each value given; an Error from it is reported against the option.
   void option(const std::string& name, const std::string& value_name, const std::string& help,
               std::function<void(const std::string&)> receive);

@@ -40,7 +40,8 @@ void add_compare(Command& program) {
                    options.arm_a = trim(names[0]);
                    options.arm_b = trim(names[1]);
                  });
-  command.option("--fail-on-regression", "PERCENT", "Exit with 1 if B is worse by more than this",
+  command.option("--fail-on-regression", "PERCENT",
+                 "Exit with 1 if B is worse by more than this, or a loader did not run",
                  [&options](const std::string& text) { options.tolerance = parse_percent(text); });
   const bench::Key format{
       "format", bench::KeyType::kWord, "The output", "text", {"text", "markdown"}};

@@ -7,6 +7,7 @@
 
 #include "base/random.h"
 #include "bench/report/verdict.h"
+#include "bench/running/runner.h"
 
 namespace headrace::bench {
 namespace {
@@ -88,6 +89,29 @@ TEST(Verdict, TheRecommendedRepeatsCatchASlowdown) {
     }
     EXPECT_GE(caught, 45) << noise;
   }
+}
+
+TEST(Verdict, DetectingStopsLateEnoughForASlowdownAndRaisesNoMoreFalseAlarms) {
+  Random random(4);
+  const auto differences_in_100 = [&](double slowdown, double noise) {
+    int found = 0;
+    for (int trial = 0; trial < 100; ++trial) {
+      std::vector<ArmResult> arms(2);
+      for (size_t runs = 10; runs > arms[0].runs.size();
+           runs = std::min(repeats_to_detect(arms, 5), 2 * runs)) {
+        while (arms[0].runs.size() < runs) {
+          arms[0].runs.push_back(noisy_arm(random, 1, noise, 1).runs[0]);
+          arms[1].runs.push_back(noisy_arm(random, slowdown, noise, 1).runs[0]);
+        }
+      }
+      const std::vector<ArmPair> pairs{{"case", &arms.front(), &arms.back()}};
+      found += judge(pairs, time_measure(), true).front().verdict != Verdict::kNoDifference;
+    }
+    return found;
+  };
+  EXPECT_GE(differences_in_100(1.05, 0.05), 90);
+  EXPECT_GE(differences_in_100(1.05, 0.12), 90);
+  EXPECT_LE(differences_in_100(1, 0.12), 2);
 }
 
 TEST(Verdict, ThreeRunsAreTooFewHoweverLargeTheGap) {

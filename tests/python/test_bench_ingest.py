@@ -70,6 +70,14 @@ def test_every_format_verifies_and_reports_its_metrics(bench):
     assert (by_url, by_folder) == (COUNT + 2, COUNT + 3)
 
 
+@pytest.mark.parametrize("format", ["tar", "parquet"])
+def test_the_format_of_a_source_is_recognised(bench, cli, folder, tmp_path, format):
+    cli("prepare", folder, tmp_path / "shards", "--format", format)
+    card, (arms,) = bench(tmp_path / "shards")
+    assert f" as {format}," in card
+    assert only_run(arms["headrace"])["samples"] == COUNT
+
+
 def test_a_manifest_saves_scanning_tar_shards(bench, folder):
     _, (scanning, saved) = bench(folder, "--format", "tar", "--manifest", "false,true")
     assert (

@@ -55,6 +55,16 @@ def test_the_streamer_verifies_and_shares_its_reads(arms_of):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("tls", ["false", "true"])
+def test_crt_moves_the_bytes_of_a_load_and_of_a_save(arms_of, cli, tmp_path, tls):
+    pytest.importorskip("awscrt", reason="install requirements-peers.txt")
+    [arm] = arms_of("crt", "--tls", tls)
+    assert (arm["role"], copies_read(arm)) == ("ceiling", 1)
+    save = ["--operation", "save", "--ranks", 2, "--loaders", "crt", "--tls", tls]
+    cli("bench", "checkpoint", "model:tiny", *save, "--repeats", 1, "--out", tmp_path)
+
+
+@pytest.mark.slow
 def test_cuda_without_a_gpu_is_named(arms_of):
     env = os.environ | {"CUDA_VISIBLE_DEVICES": "-1"}
     ours, jax = arms_of("headrace,headrace-jax", "--device", "cuda", ranks=1, env=env, status=1)

@@ -28,7 +28,16 @@ def test_the_page_shows_every_part_and_runs_nothing(cli, tmp_path):
     assert "<img" not in dom
     assert "://" not in markup
     assert html.escape(HOSTILE, quote=False) in dom
-    parts = ["Verdict", "Median time", "Bytes that each host", "Throughput during", "rank 1</text>"]
-    parts += ["first byte p50", "times over-read", "Environment"]
+    parts = [
+        "Verdict",
+        'class="answer"',
+        "first byte p50",
+        "share=false",
+        "Median time",
+        "Bytes that each host",
+        "Throughput during",
+        "rank 1</text>",
+    ]
+    parts += ["times over-read", "Environment"]
     places = [dom.index(part) for part in parts]
     assert places == sorted(places)

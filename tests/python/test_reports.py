@@ -71,6 +71,41 @@ def test_the_gate_covers_requests_and_failures(cli, result):
     assert "wrong bytes" in cli("compare", a, failed, "--fail-on-regression", 5, status=1).stdout
 
 
+SKIPPED = {"loader": "headrace", "status": "skipped", "message": "not installed"}
+BARE = arm(STEADY, "ceiling")
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "status"),
+    [
+        ([case(arm(STEADY), BARE)], [case(SKIPPED, BARE)], 1),
+        ([case(SKIPPED, BARE)], [case(arm(STEADY), BARE)], 1),
+        ([case(SKIPPED, arm(STEADY, "peer"))], [case(SKIPPED, arm(STEADY, "peer"))], 1),
+        ([case(arm(STEADY), BARE)], [case(BARE)], 1),
+        ([case(BARE)], [case(BARE)], 1),
+        ([case(arm(STEADY)), case(arm(STEADY), name="last")], [case(arm(STEADY))], 1),
+        ([case(arm(STEADY), BARE)], [case(arm(STEADY), arm(STEADY, "new"))], 0),
+    ],
+)
+def test_the_gate_passes_nothing_that_did_not_run(cli, result, a, b, status):
+    files = result(*a), result(*b)
+    cli("compare", *files)
+    output = cli("compare", *files, "--fail-on-regression", 10, status=status).stdout
+    assert ("The gate fails" in output) == bool(status)
+
+
+def test_a_clear_gap_in_three_runs_asks_for_five(cli, result):
+    a, b = result(case(arm([1, 1.5, 2]))), result(case(arm([9, 14, 20])))
+    assert re.findall(r"--repeats \d+", cli("compare", a, b).stdout) == ["--repeats 5"]
+
+
+def test_a_small_difference_between_long_lived_workers_is_doubted(cli, result):
+    for runs in (1, 10):
+        both = case(arm(STEADY, "a"), arm(scaled(1.06), "b"), params={"runs_per_worker": runs})
+        output = cli("compare", result(both), "--arms", "a,b").stdout
+        assert ("--runs-per-worker 1" in output) == (runs > 1)
+
+
 def test_arms_of_one_result_compare(cli, result):
     both = result(case(arm(STEADY, "old"), arm(scaled(1.06), "new")))
     assert (

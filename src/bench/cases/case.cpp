@@ -25,9 +25,14 @@ void CommonSettings::bind(Keys& keys) {
   keys.group(kMeasuringGroup);
   keys.add(repeats, "repeats", "Timed runs of each arm").by_default("10").between(1, 10'000);
   keys.add(runs_per_worker, "runs_per_worker",
-           "Timed runs, after one warm-up, before an arm gets new workers")
-      .by_default("10")
+           "Timed runs, after one warm-up, before an arm gets new workers; more is quicker, but "
+           "can raise false alarms")
+      .by_default("1")
       .between(1, 10'000);
+  keys.add(detect, "detect",
+           "Take the repeats as a pilot, and add runs until they would show this slowdown")
+      .as(kPercent)
+      .between(3, 1000);
   keys.add(timeout, "timeout", "How long a worker may take for one step")
       .as(kSeconds)
       .by_default("10m");

@@ -33,6 +33,7 @@ struct CommonSettings {
   Launcher launcher = Launcher::kLocal;
   int repeats = 0;
   int runs_per_worker = 0;
+  std::optional<double> detect;  ///< In percent.
   std::string store;
   std::string profile;
   std::string faults;
@@ -64,6 +65,8 @@ struct Case {
   StorageOptions source_options;
   StorageOptions store_options;
   bool needs_gpu = false;
+  int sweep = 0;                   ///< Equal for the points of one sweep.
+  std::vector<std::string> swept;  ///< The keys in which those differ.
   /// Where its ranks run, once the session has begun; null for the local launcher.
   std::shared_ptr<Cluster> cluster;
 

@@ -35,6 +35,9 @@ ParamValue Key::parse(std::string_view text) const {
       return within_range(*this, parse_integer(text));
     case KeyType::kNumber:
       return within_range(*this, parse_number(text));
+    case KeyType::kPercent:
+      return within_range(
+          *this, parse_number(text.substr(0, text.size() - (text.ends_with('%') ? 1 : 0))));
     case KeyType::kBytes: {
       const auto bytes = static_cast<int64_t>(parse_bytes(text));
       if (bytes < min) fail(ErrorKind::kUsage, "{} is too small; use at least {} bytes", text, min);

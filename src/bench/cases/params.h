@@ -17,6 +17,7 @@ enum class KeyType {
   kWord,     ///< A name; commas separate the values of a sweep.
   kInteger,  ///< Between `min` and `max`.
   kNumber,   ///< Between `min` and `max`.
+  kPercent,  ///< The same, and it may end in "%".
   kBytes,    ///< At least `min`; held as an integer.
   kSeconds,  ///< Held as a number.
   kBool,

@@ -28,7 +28,7 @@ class KeyDetails {
   KeyDetails between(int64_t min, int64_t max);
   KeyDetails at_least(int64_t min) { return between(min, key_.max); }
   KeyDetails one_of(std::vector<std::string> choices);
-  /// For kText, kBytes and kSeconds, which a field's type does not tell.
+  /// For kText, kPercent, kBytes and kSeconds, which a field's type does not tell.
   KeyDetails as(KeyType type);
   KeyDetails per_arm();
 

@@ -5,15 +5,17 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/text.h"
 #include "base/units.h"
+#include "bench/report/answer.h"
 #include "bench/report/timeline.h"
 #include "bench/results/figures.h"
+#include "bench/workloads/ceiling.h"
 #include "bench/workloads/workload.h"
 
 namespace headrace::bench {
 namespace {
 
-constexpr double kNearCeiling = 0.85;
 constexpr double kNotableSpread = 0.3;
 constexpr int kMaxHostsShown = 16;
 
@@ -35,7 +37,7 @@ std::string throughput_of(const ArmResult& arm) {
 
 Table arms_table(const CaseResult& result) {
   Table table{{"loader", "time", "spread", "throughput", "of ceiling", "read/needed", "CPU",
-               "memory/rank", "cost"}};
+               "CPU/GB", "memory/rank", "cost"}};
   for (const ArmResult& arm : result.arms) {
     if (arm.runs.empty()) continue;
     const Figure spread = spread_of(arm);
@@ -49,8 +51,8 @@ Table arms_table(const CaseResult& result) {
         throughput_of(arm),
         format_figure(share_of_ceiling(result, arm), Unit::kPercent),
         amplification ? fmt::format("{:.2f}x", *amplification) : kUnknown,
-        format_figure(median_of(arm, [](const Run& run) { return run.cpu_seconds; }),
-                      Unit::kSeconds),
+        format_figure(median_of(arm, run_cpu_seconds), Unit::kSeconds),
+        format_figure(median_of(arm, cpu_seconds_per_gigabyte), Unit::kSeconds),
         format_figure(median_of(arm, peak_memory), Unit::kBytes),
         dollars ? format_dollars(*dollars) : kUnknown,
     });
@@ -129,17 +131,32 @@ Table hosts_table(const CaseResult& result) {
   return table;
 }
 
-/// Whether the store or the loaders are the limit, judged by the fastest loader.
-std::optional<std::string> limit_finding(const CaseResult& result) {
-  std::pair<Figure, std::string> best;
+/// Says which ceiling counts, where they differ.
+std::optional<std::string> ceilings_finding(const CaseResult& result) {
+  const ArmResult* best = best_ceiling(result);
   for (const ArmResult& arm : result.arms) {
-    if (!arm.is_ceiling()) best = std::max(best, {share_of_ceiling(result, arm), arm.loader});
+    const Figure share = share_of_ceiling(result, arm);
+    if (!arm.is_ceiling() || !share || *share >= kNearCeiling) continue;
+    return fmt::format("{} is {:.1f} times as fast as {}, so it is the ceiling here.", best->loader,
+                       1 / *share, arm.loader);
   }
-  if (!best.first) return std::nullopt;
-  return fmt::format(
-      "{} runs at {} of a bare fetch: {}.", best.second, format_figure(best.first, Unit::kPercent),
-      *best.first >= kNearCeiling ? "the store and this machine are the limit, not the loader"
-                                  : "the store could go faster");
+  return std::nullopt;
+}
+
+/// What an arm is, for a reader who did not write the suite.
+std::string nature_of(const ArmResult& arm) {
+  const std::string loader = arm.definition.contains("loader") ? arm.definition.at("loader") : "";
+  if (arm.is_ceiling())
+    return loader == crt_loader().name ? "a bare transfer by AWS's client, which keeps no bytes"
+                                       : "a bare transfer";
+  return arm.role == Role::kOurs ? "Headrace" : "another loader";
+}
+
+std::string settings_text(const Params& params) {
+  std::vector<std::string> pairs;
+  pairs.reserve(params.values.size());
+  for (const auto& [key, value] : params.values) pairs.push_back(key + '=' + format_value(value));
+  return join(pairs, ", ");
 }
 
 std::vector<std::string> findings_of(const CaseResult& result, const Workload* workload) {
@@ -151,7 +168,8 @@ std::vector<std::string> findings_of(const CaseResult& result, const Workload* w
                                      arm.message));
     }
   }
-  if (const auto limit = limit_finding(result)) findings.push_back(*limit);
+  std::ranges::move(trouble_with_store(result), std::back_inserter(findings));
+  if (const auto finding = ceilings_finding(result)) findings.push_back(*finding);
   if (workload != nullptr && workload->diagnose != nullptr) {
     std::ranges::move(workload->diagnose(result), std::back_inserter(findings));
   }
@@ -172,11 +190,13 @@ std::vector<std::string> findings_of(const CaseResult& result, const Workload* w
 }  // namespace
 
 Section card_of(const CaseResult& result) {
-  const auto known = std::ranges::find(workloads(), result.workload, &Workload::name);
-  const Workload* workload = known == workloads().end() ? nullptr : &*known;
-
+  const Workload* workload = known_workload(result.workload);
   Section card{result.description.empty() ? result.name : result.name + ": " + result.description};
-  if (!result.store.empty()) card.introduction.push_back("Store: " + result.store + '.');
+  card.answer = answer_of(result);
+  if (!result.store.empty()) {
+    const std::string source = settings_from<CommonSettings>(result.params).source;
+    card.introduction.push_back(fmt::format("Source: {}. Store: {}.", source, result.store));
+  }
   const auto measured =
       std::ranges::find_if(result.arms, [](auto& arm) { return !arm.runs.empty(); });
   if (measured != result.arms.end()) {
@@ -190,6 +210,29 @@ Section card_of(const CaseResult& result) {
   if (workload != nullptr) card.tables.push_back(metrics_table(result, workload->metrics));
   card.tables.push_back(hosts_table(result));
   card.findings = findings_of(result, workload);
+  return card;
+}
+
+Section full_card_of(const CaseResult& result) {
+  Section card = card_of(result);
+  if (best_ceiling(result) != nullptr) {
+    card.introduction.emplace_back(
+        "A ceiling moves the bytes that each host needs with bare parallel requests, and parses "
+        "nothing: it shows what the store and the machine allow.");
+  }
+  Table arms{{"loader", "is", "with"}, {}, 3};
+  for (const ArmResult& arm : result.arms) {
+    Params own = arm.overrides;
+    own.values.insert(arm.definition.begin(), arm.definition.end());
+    std::erase_if(own.values,
+                  [&](const auto& entry) { return entry.second == ParamValue(arm.loader); });
+    arms.rows.push_back({arm.loader, nature_of(arm),
+                         own.values.empty() ? "the case's settings" : settings_text(own)});
+  }
+  card.tables.push_back(latency_table(result));
+  card.tables.push_back(std::move(arms));
+  if (!result.params.values.empty())
+    card.findings.push_back("The case's settings: " + settings_text(result.params) + '.');
   return card;
 }
 

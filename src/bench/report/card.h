@@ -5,7 +5,9 @@
 
 namespace headrace::bench {
 
-/// The summary of one case: the arms side by side, their traffic for each host, and a diagnosis.
+/// The answer of one case, the arms side by side, their traffic for each host, and a diagnosis.
 Section card_of(const CaseResult& result);
+/// The same for a reader who did not run it: with latencies, settings, and what the arms are.
+Section full_card_of(const CaseResult& result);
 
 }  // namespace headrace::bench

@@ -78,6 +78,45 @@ class Canvas {
   std::string body_;
 };
 
+/// One band, in which requests that overlap lie below each other.
+void draw_requests(Canvas& canvas, size_t rank, const std::vector<RequestRecord>& requests,
+                   const char* colour) {
+  constexpr double kBand = 36;
+  const std::vector<size_t> lanes = assign_lanes(requests);
+  const double lane = kBand / (lanes.empty() ? 1 : std::ranges::max(lanes) + 1);
+  std::string waiting;
+  std::string flowing;
+  std::string refused;
+  std::string dropped;
+  for (size_t i = 0; i < requests.size(); ++i) {
+    const RequestRecord& each = requests[i];
+    const auto stroke = [&](double from, double to) {
+      return fmt::format("M{:.1f} {:.2f}h{:.1f}", canvas.x(from),
+                         canvas.top() + (lanes[i] + 0.5) * lane,
+                         std::max(canvas.x(to) - canvas.x(from) - 0.5, 0.5));
+    };
+    const RequestOutcome outcome = outcome_of(each);
+    if (outcome == RequestOutcome::kAnswered) {
+      waiting += stroke(each.start, each.first_byte);
+      flowing += stroke(each.first_byte, each.end);
+    } else {
+      (outcome == RequestOutcome::kUnanswered ? dropped : refused) += stroke(each.start, each.end);
+    }
+  }
+  const auto draw = [&](const std::string& path, const char* paint, const char* more) {
+    if (path.empty()) return;
+    canvas.add(R"(<path stroke="{}" stroke-width="{:.2f}"{} d="{}"/>)", paint, lane * 0.8, more,
+               path);
+  };
+  draw(waiting, kGrey, "");
+  draw(flowing, colour, "");
+  draw(refused, "#d11", "");
+  draw(dropped, kGrey, R"( stroke-dasharray="2")");
+  canvas.text(kLeft - 8, canvas.top() + kBand / 2, fmt::format("rank {}", rank), "end");
+  canvas.text(kRight + 12, canvas.top() + kBand / 2, counted(requests.size(), "request"), "start");
+  canvas.advance(kBand + 6);
+}
+
 }  // namespace
 
 std::string html_escaped(std::string_view text) {
@@ -96,22 +135,23 @@ std::string time_chart(const CaseResult& result) {
   }
   if (longest == 0) return "";
   Canvas canvas(longest, Unit::kSeconds);
-  std::optional<double> ceiling;
   for (size_t i = 0; i < result.arms.size(); ++i) {
     const ArmResult& arm = result.arms[i];
     const std::optional<double> seconds = median_of(arm, run_seconds);
     if (!seconds) continue;
-    if (arm.is_ceiling()) ceiling = seconds;
     canvas.bar(arm.loader, *seconds, colour_of(i));
     for (const Run& run : arm.runs) {
       canvas.add(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.5"/>)", canvas.x(run.seconds),
                  canvas.top() - kRow / 2);
     }
   }
-  if (ceiling)
-    canvas.add(R"(<path class="mark" d="M{:.1f} 0V{:.1f}"/>)", canvas.x(*ceiling), canvas.top());
+  const ArmResult* ceiling = best_ceiling(result);
+  if (ceiling != nullptr) {
+    canvas.add(R"(<path class="mark" d="M{:.1f} 0V{:.1f}"/>)",
+               canvas.x(*median_of(*ceiling, run_seconds)), canvas.top());
+  }
   return canvas.finish(std::string("Median time, with a dot for each run.") +
-                       (ceiling ? " The dashed line is the ceiling." : ""));
+                       (ceiling != nullptr ? " The dashed line is the ceiling." : ""));
 }
 
 std::string bytes_chart(const CaseResult& result) {
@@ -174,44 +214,29 @@ std::string throughput_chart(const CaseResult& result) {
   return canvas.finish("Throughput during the last run.");
 }
 
-std::string timeline_chart(const ArmResult& arm, size_t colour) {
-  constexpr double kBand = 36;
-  if (!arm.timeline) return "";
-  const Timeline& timeline = *arm.timeline;
-  Canvas canvas(duration_of(timeline), Unit::kSeconds);
-  for (size_t rank = 0; rank < std::min(timeline.ranks.size(), kMaxGroups); ++rank) {
-    const std::vector<RequestRecord>& requests = timeline.ranks[rank];
-    const std::vector<size_t> lanes = assign_lanes(requests);
-    const double lane = kBand / (lanes.empty() ? 1 : std::ranges::max(lanes) + 1);
-    std::string waiting;
-    std::string flowing;
-    std::string failed;
-    for (size_t i = 0; i < requests.size(); ++i) {
-      const RequestRecord& each = requests[i];
-      const auto stroke = [&](double from, double to) {
-        return fmt::format("M{:.1f} {:.2f}h{:.1f}", canvas.x(from),
-                           canvas.top() + (lanes[i] + 0.5) * lane,
-                           std::max(canvas.x(to) - canvas.x(from) - 0.5, 0.5));
-      };
-      if (each.status == 0 || each.status >= 400) {
-        failed += stroke(each.start, each.end);
-      } else {
-        waiting += stroke(each.start, each.first_byte);
-        flowing += stroke(each.first_byte, each.end);
-      }
-    }
-    for (const auto& [path, paint] :
-         {std::pair{&waiting, kGrey}, {&flowing, colour_of(colour)}, {&failed, "#d11"}}) {
-      canvas.add(R"(<path stroke="{}" stroke-width="{:.2f}" d="{}"/>)", paint, lane * 0.8, *path);
-    }
-    canvas.text(kLeft - 8, canvas.top() + kBand / 2, fmt::format("rank {}", rank), "end");
-    canvas.text(kRight + 12, canvas.top() + kBand / 2, counted(requests.size(), "request"),
-                "start");
-    canvas.advance(kBand + 6);
+std::string timeline_charts(const CaseResult& result) {
+  double longest = 0;
+  bool complete = true;
+  for (const ArmResult& arm : result.arms) {
+    if (!arm.timeline) continue;
+    longest = std::max(longest, duration_of(*arm.timeline));
+    complete = complete && arm.timeline->complete;
   }
-  return canvas.finish(
-      fmt::format("{}: the {}requests of the last run. Grey waits for the first byte; red failed.",
-                  arm.loader, timeline.complete ? "" : "first "));
+  if (longest == 0) return "";
+  Canvas canvas(longest, Unit::kSeconds);
+  for (size_t i = 0; i < result.arms.size(); ++i) {
+    const std::optional<Timeline>& timeline = result.arms[i].timeline;
+    if (!timeline) continue;
+    canvas.text(kLeft, canvas.top() + kRow / 2, result.arms[i].loader, "start", colour_of(i));
+    canvas.advance(kRow);
+    for (size_t rank = 0; rank < std::min(timeline->ranks.size(), kMaxGroups); ++rank) {
+      draw_requests(canvas, rank, timeline->ranks[rank], colour_of(i));
+    }
+  }
+  return canvas.finish(fmt::format(
+      "The {}requests of the last run. Grey waits for the first byte, and red was refused. Dotted "
+      "ones were dropped before a reply, as when a second try wins the race.",
+      complete ? "" : "first "));
 }
 
 }  // namespace headrace::bench

@@ -15,7 +15,7 @@ std::string time_chart(const CaseResult& result);
 /// For each host, the bytes that it needs and those that each arm read.
 std::string bytes_chart(const CaseResult& result);
 std::string throughput_chart(const CaseResult& result);
-/// The requests of each rank.
-std::string timeline_chart(const ArmResult& arm, size_t colour);
+/// The requests of each rank of each arm, on one time axis.
+std::string timeline_charts(const CaseResult& result);
 
 }  // namespace headrace::bench

@@ -18,6 +18,8 @@ struct Matching {
   std::vector<ArmPair> pairs;
   std::vector<std::string> warnings;
   std::vector<std::string> broken;  ///< Arms that failed in B.
+  /// Loaders and cases that could not be compared. A gate must not pass what it has not seen.
+  std::vector<std::string> unmeasured;
 };
 
 template <typename Item>
@@ -50,12 +52,21 @@ void match_arms(const CaseResult& a, const CaseResult& b, const std::string& nam
   const ArmResult* after = find_by(b.arms, &ArmResult::loader, name_b);
   if (after != nullptr && after->status == ArmStatus::kFailed) {
     matching.broken.push_back(fmt::format("{}, {}: FAILED: {}", b.name, name_b, after->message));
+  } else if (after == nullptr || after->runs.empty()) {
+    const ArmResult* known = after != nullptr ? after : before;
+    const std::string cause =
+        after != nullptr && !after->message.empty() ? " (" + after->message + ')' : "";
+    matching.warnings.push_back(fmt::format("{}: B has no runs of {}{}.", a.name, name_b, cause));
+    // With two named arms, a case that has neither is about something else.
+    if (known != nullptr && !known->is_ceiling())
+      matching.unmeasured.push_back(a.name + ", " + name_b);
   } else if (before == nullptr || before->runs.empty()) {
     matching.warnings.push_back(fmt::format("{}: A has no runs of {}.", a.name, name_a));
-  } else if (after == nullptr || after->runs.empty()) {
-    matching.warnings.push_back(fmt::format("{}: B has no runs of {}.", a.name, name_b));
+    // B may add an arm, or mend one that failed.
+    if (before != nullptr && before->status == ArmStatus::kSkipped && !after->is_ceiling())
+      matching.unmeasured.push_back(a.name + ", " + name_a);
   } else {
-    matching.pairs.push_back({a.name, before, after});
+    matching.pairs.push_back({a.name, before, after, shares_workers(a) || shares_workers(b)});
   }
 }
 
@@ -65,9 +76,9 @@ void match_case(const CaseResult& a, const CaseResult& b, const ComparisonOption
     matching.warnings.push_back(
         fmt::format("{}: the fixtures differ ({} against {}).", a.name, a.fixture, b.fixture));
   }
-  const auto settings =
-      differences(a.params.values, b.params.values, {"repeats", "runs_per_worker", "timeout"},
-                  [](const ParamValue& value) { return format_value(value); });
+  const auto settings = differences(a.params.values, b.params.values,
+                                    {"repeats", "runs_per_worker", "detect", "timeout"},
+                                    [](const ParamValue& value) { return format_value(value); });
   if (!settings.empty()) {
     matching.warnings.push_back(
         fmt::format("{}: the settings differ ({}).", a.name, join(settings, "; ")));
@@ -93,6 +104,7 @@ Matching match(const Result& a, const Result& b, const ComparisonOptions& option
       match_case(before, *after, options, matching);
     } else {
       matching.warnings.push_back(before.name + ": the case is missing from B.");
+      matching.unmeasured.push_back(before.name);
     }
   }
   for (const CaseResult& after : b.cases) {
@@ -151,8 +163,21 @@ std::optional<std::string> regression_in(const Judgement& each, double tolerance
                      unproven ? ", with too few runs to put it down to noise" : "");
 }
 
+std::optional<std::string> gap_in_gate(const Matching& matching) {
+  if (!matching.unmeasured.empty()) {
+    return fmt::format(
+        "The gate fails, since this was not measured on both sides: {}. Run it, or leave it out of "
+        "both.",
+        join(matching.unmeasured, "; "));
+  }
+  const auto of_loader = [](const ArmPair& pair) { return !pair.after->is_ceiling(); };
+  if (!matching.broken.empty() || std::ranges::any_of(matching.pairs, of_loader))
+    return std::nullopt;
+  return "The gate fails, since only a ceiling was compared, and no loader.";
+}
+
 std::vector<std::string> advice_on(const std::vector<Judgement>& timings, double slowdown) {
-  std::vector<std::string> lines;
+  std::vector<std::string> lines = caveats_of(timings);
   for (const Judgement& each : timings) {
     if (!is_ceiling(each) || (each.verdict != Verdict::kLess && each.verdict != Verdict::kMore))
       continue;
@@ -190,11 +215,19 @@ Comparison compare_results(const Result& a, const Result& b, const ComparisonOpt
     section.tables.push_back(table_of(measure, judgements));
     if (&measure == &time_measure()) {
       section.title = headline(judgements, matching.broken.size());
+      if (!matching.unmeasured.empty())
+        section.title += fmt::format("; {} not compared", matching.unmeasured.size());
       advice = advice_on(judgements, std::max(kSlowdownToCatch, options.tolerance.value_or(0)));
     }
     for (const Judgement& each : judgements) {
       const auto line = options.tolerance ? regression_in(each, *options.tolerance) : std::nullopt;
       if (!line) continue;
+      section.findings.push_back(*line);
+      comparison.regression = true;
+    }
+  }
+  if (options.tolerance) {
+    if (const auto line = gap_in_gate(matching)) {
       section.findings.push_back(*line);
       comparison.regression = true;
     }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "bench/report/answer.h"
 #include "bench/results/figures.h"
 
 namespace headrace::bench {
@@ -31,7 +32,8 @@ std::string setting_cell(const CaseResult& result, const ArmResult& arm, const s
 std::vector<Column> figure_columns(const std::set<std::string>& metrics) {
   std::vector<Column> columns{
       {"seconds", run_seconds},
-      {"cpu_seconds", [](const Run& run) { return run.cpu_seconds; }},
+      {"cpu_seconds", run_cpu_seconds},
+      {"cpu_seconds_per_gb", cpu_seconds_per_gigabyte},
       {"logical_bytes", [](const Run& run) { return run.logical_bytes; }},
       {"samples", [](const Run& run) { return run.samples; }},
       {"bytes_needed", sum_of(&RankRun::bytes_needed)},
@@ -63,16 +65,17 @@ std::string render_csv(const Result& result) {
   }
   const std::vector<Column> columns = figure_columns(metrics);
 
-  std::string csv = "case,workload,loader,status,message";
+  std::string csv = "case,workload,loader,status,message,answer";
   for (const std::string& key : keys) csv += ',' + text_cell(key);
   csv += ",run";
   for (const Column& column : columns) csv += ',' + text_cell(column.name);
   csv += '\n';
   for (const CaseResult& each : result.cases) {
+    const std::string answer = text_cell(answer_of(each));
     for (const ArmResult& arm : each.arms) {
-      std::string lead =
-          fmt::format("{},{},{},{},{}", text_cell(each.name), text_cell(each.workload),
-                      text_cell(arm.loader), status_name(arm.status), text_cell(arm.message));
+      std::string lead = fmt::format("{},{},{},{},{},{}", text_cell(each.name),
+                                     text_cell(each.workload), text_cell(arm.loader),
+                                     status_name(arm.status), text_cell(arm.message), answer);
       for (const std::string& key : keys) lead += ',' + setting_cell(each, arm, key);
       if (arm.runs.empty()) csv += lead + std::string(columns.size() + 1, ',') + '\n';
       for (size_t i = 0; i < arm.runs.size(); ++i) {

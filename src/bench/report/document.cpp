@@ -71,6 +71,7 @@ void Table::drop_empty_columns() {
 std::string render_text(const Section& section, bool bold_title) {
   std::string text = printable(section.title);
   text = (bold_title ? "\x1b[1m" + text + "\x1b[0m" : text) + '\n';
+  if (!section.answer.empty()) text += printable(section.answer) + "\n\n";
   for (const std::string& line : section.introduction) text += printable(line) + '\n';
   for (const Table& table : section.tables) {
     if (!table.rows.empty()) text += '\n' + text_table(table);
@@ -82,6 +83,7 @@ std::string render_text(const Section& section, bool bold_title) {
 
 std::string render_markdown(const Section& section) {
   std::string text = "## " + markdown_escaped(section.title) + "\n\n";
+  if (!section.answer.empty()) text += "**" + markdown_escaped(section.answer) + "**\n\n";
   for (const std::string& line : section.introduction) text += markdown_escaped(line) + "\n\n";
   for (const Table& table : section.tables) {
     if (!table.rows.empty()) text += markdown_table(table) + '\n';

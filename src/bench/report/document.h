@@ -20,6 +20,7 @@ struct Section {
   std::vector<std::string> introduction;
   std::vector<Table> tables;
   std::vector<std::string> findings;
+  std::string answer;  ///< If not empty, it comes straight after the title.
 };
 
 std::string render_text(const Section& section, bool bold_title = false);

@@ -5,7 +5,6 @@
 #include "bench/report/card.h"
 #include "bench/report/charts.h"
 #include "bench/report/summary.h"
-#include "bench/report/timeline.h"
 
 namespace headrace::bench {
 namespace {
@@ -28,7 +27,8 @@ figure { margin: 16px 0 } figcaption { font-size: 13px; opacity: .75; margin-bot
 svg { width: 100%; font-size: 12px } circle { fill: currentColor; opacity: .6 }
 polyline { fill: none; stroke-width: 2 } .grid { stroke: #8883 }
 .mark { stroke: currentColor; stroke-dasharray: 4 3 }
-ul { background: #0072b214; border-left: 4px solid #0072b2; margin: 12px 0 0; padding: 8px 8px 8px 28px }
+.answer { background: #0072b214; border-left: 4px solid #0072b2; font-size: 16px; margin: 8px 0 12px; padding: 8px 12px }
+ul { margin: 12px 0 0; padding-left: 20px }
 </style>
 )";
 
@@ -52,6 +52,8 @@ std::string html_table(const Table& table) {
 /// `charts` is markup; it goes between the tables and the findings.
 std::string html_section(const Section& section, const std::string& charts = "") {
   std::string html = "<section><h2>" + html_escaped(section.title) + "</h2>\n";
+  if (!section.answer.empty())
+    html += R"(<p class="answer">)" + html_escaped(section.answer) + "</p>\n";
   for (const std::string& line : section.introduction)
     html += "<p>" + html_escaped(line) + "</p>\n";
   for (const Table& table : section.tables) html += html_table(table);
@@ -70,9 +72,8 @@ std::string render_html(const Result& result) {
                                          html_escaped("Headrace: " + result.name));
   html += html_section(summary_of(result));
   for (const CaseResult& each : result.cases) {
-    std::string charts = time_chart(each) + bytes_chart(each) + throughput_chart(each);
-    for (size_t i = 0; i < each.arms.size(); ++i) charts += timeline_chart(each.arms[i], i);
-    html += html_section(card_of(each), charts + html_table(latency_table(each)));
+    const std::string charts = time_chart(each) + bytes_chart(each) + throughput_chart(each);
+    html += html_section(full_card_of(each), charts + timeline_charts(each));
   }
   return html + html_section(environment_of(result)) + "</body></html>\n";
 }

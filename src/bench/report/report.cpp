@@ -5,7 +5,6 @@
 #include "bench/report/csv.h"
 #include "bench/report/html.h"
 #include "bench/report/summary.h"
-#include "bench/report/timeline.h"
 
 namespace headrace::bench {
 
@@ -19,11 +18,7 @@ std::string render_report(const Result& result, std::string_view format) {
     return chosen == "text" ? render_text(section) : render_markdown(section);
   };
   std::string text = render(summary_of(result));
-  for (const CaseResult& each : result.cases) {
-    Section card = card_of(each);
-    card.tables.push_back(latency_table(each));
-    text += render(card);
-  }
+  for (const CaseResult& each : result.cases) text += render(full_card_of(each));
   return text + render(environment_of(result));
 }
 

@@ -10,6 +10,21 @@
 
 namespace headrace::bench {
 
+RequestOutcome outcome_of(const RequestRecord& request) {
+  if (request.status < 200) return RequestOutcome::kUnanswered;
+  if (request.status == 429 || request.status == 503) return RequestOutcome::kThrottled;
+  return request.status < 400 || request.status == 404 ? RequestOutcome::kAnswered
+                                                       : RequestOutcome::kFailed;
+}
+
+std::vector<RequestRecord> requests_of(const ArmResult& arm) {
+  std::vector<RequestRecord> all;
+  if (!arm.timeline) return all;
+  for (const auto& requests : arm.timeline->ranks)
+    all.insert(all.end(), requests.begin(), requests.end());
+  return all;
+}
+
 double duration_of(const Timeline& timeline) {
   double last = 0;
   for (const auto& requests : timeline.ranks) {
@@ -65,18 +80,16 @@ uint64_t peak_bytes_in_flight(std::span<const std::vector<RequestRecord>> ranks)
 
 Table latency_table(const CaseResult& result) {
   Table table{
-      {"loader", "seen by", "requests", "first byte p50", "p95", "p99", "whole p50", "p95", "p99"},
+      {"loader", "seen by", "answered", "first byte p50", "p95", "p99", "whole p50", "p95", "p99"},
       {},
       2};
   for (const ArmResult& arm : result.arms) {
-    if (!arm.timeline) continue;
     std::vector<double> to_first_byte;
     std::vector<double> to_end;
-    for (const auto& requests : arm.timeline->ranks) {
-      for (const RequestRecord& each : requests) {
-        to_first_byte.push_back(each.first_byte - each.start);
-        to_end.push_back(each.end - each.start);
-      }
+    for (const RequestRecord& each : requests_of(arm)) {
+      if (outcome_of(each) != RequestOutcome::kAnswered) continue;
+      to_first_byte.push_back(each.first_byte - each.start);
+      to_end.push_back(each.end - each.start);
     }
     if (to_end.empty()) continue;
     auto& row = table.rows.emplace_back(std::vector<std::string>{

@@ -10,6 +10,18 @@
 // What is derived from the requests of a run.
 namespace headrace::bench {
 
+enum class RequestOutcome {
+  kAnswered,  ///< If only with "not found".
+  kThrottled,
+  kFailed,
+  kUnanswered,  ///< Its connection closed first, as when it lost the race with its hedge.
+};
+
+RequestOutcome outcome_of(const RequestRecord& request);
+
+/// Those of all ranks in the last run; none without a timeline.
+std::vector<RequestRecord> requests_of(const ArmResult& arm);
+
 /// When the last request ended.
 double duration_of(const Timeline& timeline);
 
@@ -22,7 +34,8 @@ std::vector<double> throughput_over_time(const Timeline& timeline, double second
 /// The most bytes that the open requests of these ranks had asked for, or were sending, at once.
 uint64_t peak_bytes_in_flight(std::span<const std::vector<RequestRecord>> ranks);
 
-/// Percentiles of the time to the first byte and to the end, for each arm with a timeline.
+/// Percentiles of answered requests' time to the first byte and to the end, for each arm with a
+/// timeline.
 Table latency_table(const CaseResult& result);
 
 /// Every timeline in the Trace Event format, which Perfetto opens.

@@ -6,12 +6,15 @@
 #include <cmath>
 
 #include "base/bytes.h"
+#include "bench/cases/case.h"
 
 namespace headrace::bench {
 namespace {
 
 constexpr double kNegligibleChange = 0.02;
 constexpr double kNegligibleChangeApart = 0.08;
+/// Two processes of one program do not differ by more.
+constexpr double kLuckOfAProcess = 0.5;
 
 std::optional<double> bytes_moved(const Run& run) {
   const std::optional<double> read = sum_of(&RankRun::bytes_read)(run);
@@ -34,6 +37,10 @@ const std::vector<Measure>& all_measures() {
 }
 
 const Measure& time_measure() { return all_measures().front(); }
+
+bool shares_workers(const CaseResult& result) {
+  return settings_from<CommonSettings>(result.params).runs_per_worker > 1;
+}
 
 double Judgement::change() const {
   return median(after) == median(before) ? 0 : median(after) / median(before) - 1;
@@ -77,12 +84,33 @@ std::optional<size_t> repeats_needed(std::span<const Judgement> timings, double 
   std::optional<size_t> needed;
   for (const Judgement& each : timings) {
     const size_t runs = std::min(each.before.size(), each.after.size());
-    if (runs < 2) continue;
+    // A gap that the runs show already needs no word on noise.
+    const bool apart = each.p_value <= least_p_value(each.before.size(), each.after.size()) * 1.001;
+    if (runs < 2 || (apart && std::abs(each.change()) > share)) continue;
     const size_t enough =
         sample_size_for(each.before, each.after, 1 + share, kFalseAlarmLevel / timings.size());
     if (enough > runs) needed = std::max(needed.value_or(0), enough);
   }
   return needed;
+}
+
+std::vector<std::string> caveats_of(std::span<const Judgement> timings) {
+  std::vector<std::string> lines;
+  if (std::ranges::find(timings, Verdict::kTooFewRuns, &Judgement::verdict) != timings.end()) {
+    lines.push_back(
+        fmt::format("So few runs cannot pass the test, however far apart they lie; --repeats {} "
+                    "settles a clear gap.",
+                    least_sample_size(kFalseAlarmLevel / static_cast<double>(timings.size()))));
+  }
+  if (std::ranges::any_of(timings, [](const Judgement& each) {
+        return each.pair.shared_workers && std::abs(each.change()) < kLuckOfAProcess &&
+               (each.verdict == Verdict::kLess || each.verdict == Verdict::kMore);
+      })) {
+    lines.emplace_back(
+        "The runs of one worker share its luck, so a small difference may be a false alarm; "
+        "confirm it with --runs-per-worker 1.");
+  }
+  return lines;
 }
 
 std::string format_median(const std::vector<double>& values, Unit unit) {

@@ -9,9 +9,6 @@
 
 namespace headrace::bench {
 
-/// The chance of any false alarm among the pairs that are judged together.
-inline constexpr double kFalseAlarmLevel = 0.01;
-
 /// A figure of which less is better.
 struct Measure {
   std::string name;
@@ -30,7 +27,10 @@ struct ArmPair {
   std::string case_name;
   const ArmResult* before = nullptr;
   const ArmResult* after = nullptr;
+  bool shared_workers = false;  ///< Whether one worker made several of the runs.
 };
+
+bool shares_workers(const CaseResult& result);
 
 enum class Verdict { kLess, kMore, kNoDifference, kTooFewRuns };
 
@@ -56,6 +56,9 @@ std::vector<Judgement> judge(std::span<const ArmPair> pairs, const Measure& meas
 /// The repeats that would show a slowdown of `share` in every one of these timings, if they have
 /// fewer.
 std::optional<size_t> repeats_needed(std::span<const Judgement> timings, double share);
+
+/// What the reader must know before trusting these verdicts, and how to get better ones.
+std::vector<std::string> caveats_of(std::span<const Judgement> timings);
 
 /// "412 ms (398 ms to 440 ms)": the median, and its 95% interval where there is one.
 std::string format_median(const std::vector<double>& values, Unit unit);

@@ -9,6 +9,20 @@
 #include "base/units.h"
 
 namespace headrace::bench {
+namespace {
+
+const ArmResult* fastest_arm(const CaseResult& result, bool among_ceilings) {
+  const ArmResult* fastest = nullptr;
+  for (const ArmResult& arm : result.arms) {
+    if (arm.runs.empty() || arm.is_ceiling() != among_ceilings) continue;
+    if (fastest == nullptr || median_of(arm, run_seconds) < median_of(*fastest, run_seconds)) {
+      fastest = &arm;
+    }
+  }
+  return fastest;
+}
+
+}  // namespace
 
 std::vector<double> values_of(const ArmResult& arm, const RunFigure& figure) {
   std::vector<double> values;
@@ -48,6 +62,13 @@ RunFigure metric_named(std::string name) {
 
 std::optional<double> run_seconds(const Run& run) { return run.seconds; }
 
+std::optional<double> run_cpu_seconds(const Run& run) { return run.cpu_seconds; }
+
+std::optional<double> cpu_seconds_per_gigabyte(const Run& run) {
+  if (!run.cpu_seconds || run.logical_bytes == 0 || run.samples) return std::nullopt;
+  return *run.cpu_seconds * 1e9 / static_cast<double>(run.logical_bytes);
+}
+
 std::optional<double> peak_memory(const Run& run) {
   std::optional<uint64_t> peak;
   for (const RankRun& rank : run.ranks) peak = std::max(peak, rank.peak_rss_bytes);
@@ -62,10 +83,13 @@ std::optional<double> read_amplification(const CaseResult& result, const ArmResu
   return *read / needed;
 }
 
+const ArmResult* fastest_loader(const CaseResult& result) { return fastest_arm(result, false); }
+
+const ArmResult* best_ceiling(const CaseResult& result) { return fastest_arm(result, true); }
+
 std::optional<double> share_of_ceiling(const CaseResult& result, const ArmResult& arm) {
-  const auto ceiling = std::ranges::find_if(result.arms, &ArmResult::is_ceiling);
-  if (ceiling == result.arms.end() || ceiling->runs.empty() || arm.runs.empty())
-    return std::nullopt;
+  const ArmResult* ceiling = best_ceiling(result);
+  if (ceiling == nullptr || arm.runs.empty()) return std::nullopt;
   return *median_of(*ceiling, run_seconds) / *median_of(arm, run_seconds);
 }
 

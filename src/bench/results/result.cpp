@@ -23,14 +23,16 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(RankRun, rank, host, seconds, cp
                                                 bytes_written, num_reads, reported_bytes_read,
                                                 reported_num_reads, bytes_exchanged, retries,
                                                 metrics)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(StoreCount, bytes, requests, write_requests)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(StoreCount, bytes, requests, write_requests,
+                                                cpu_seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Run, seconds, cpu_seconds, logical_bytes, samples,
                                                 store, ranks, metrics)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Timeline, from_server, complete, ranks)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(ArmResult, loader, role, status, message, overrides,
-                                                versions, runs, timeline)
+                                                definition, versions, runs, timeline)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(CaseResult, name, workload, params, description,
-                                                store, fixture, notes, host_bytes_needed, arms)
+                                                store, fixture, notes, host_bytes_needed, arms,
+                                                cores, sweep, swept)
 
 namespace {
 

@@ -44,7 +44,8 @@ struct RankRun {
 struct StoreCount {
   uint64_t bytes = 0;  ///< Object bytes sent and received.
   uint64_t requests = 0;
-  uint64_t write_requests = 0;  ///< Those of `requests` billed at the higher rate.
+  uint64_t write_requests = 0;        ///< Those of `requests` billed at the higher rate.
+  std::optional<double> cpu_seconds;  ///< Its own, on the cores of the harness.
 };
 
 struct Run {
@@ -78,11 +79,14 @@ struct ArmResult {
   ArmStatus status = ArmStatus::kOk;
   std::string message;  ///< Why it failed or was skipped; it then has no runs.
   Params overrides;
+  /// What the arm runs: its `loader`, `function`, `program` and `python`, as far as it has them.
+  Facts definition;
   Facts versions;
   std::vector<Run> runs;
   std::optional<Timeline> timeline;  ///< Of the last run.
 
   bool is_ceiling() const { return role == Role::kCeiling; }
+  bool is_measured_loader() const { return !runs.empty() && !is_ceiling(); }
 };
 
 struct CaseResult {
@@ -96,6 +100,9 @@ struct CaseResult {
   /// For each host, the distinct bytes that its ranks need.
   std::vector<uint64_t> host_bytes_needed;
   std::vector<ArmResult> arms;
+  std::optional<int> cores;        ///< That all ranks share, if they are on this machine.
+  int sweep = 0;                   ///< Equal for the cases of one sweep.
+  std::vector<std::string> swept;  ///< The keys in which those differ.
 };
 
 struct Result {

@@ -68,6 +68,18 @@ double log_variance(std::span<const double> values) {
   return squares / (values.size() - 1);
 }
 
+/// The chance that one of these values, times `factor`, exceeds another.
+double chance_to_exceed(std::span<const double> values, double factor) {
+  std::vector<double> sorted(values.begin(), values.end());
+  std::ranges::sort(sorted);
+  double exceeded = 0;
+  for (const double value : sorted) {
+    exceeded +=
+        static_cast<double>(std::ranges::lower_bound(sorted, value * factor) - sorted.begin() - 1);
+  }
+  return exceeded / static_cast<double>(sorted.size() * (sorted.size() - 1));
+}
+
 }  // namespace
 
 double quantile(std::vector<double> values, double share) {
@@ -103,6 +115,12 @@ double least_p_value(size_t size_a, size_t size_b) {
   return 2 * std::exp(-log_choose(size_a + size_b, size_a));
 }
 
+size_t least_sample_size(double level) {
+  size_t size = 2;
+  while (least_p_value(size, size) > level) ++size;
+  return size;
+}
+
 std::vector<bool> significant(std::span<const double> p_values, double level) {
   std::vector<size_t> order(p_values.size());
   std::iota(order.begin(), order.end(), 0);
@@ -122,12 +140,16 @@ size_t sample_size_for(std::span<const double> a, std::span<const double> b, dou
   const double z = normal_bound(level / 2) + normal_bound(0.05);
   const double by_noise =
       z * z * (log_variance(a) + log_variance(b)) / std::pow(std::log(factor), 2) / kEfficiency;
-  size_t least = 2;
-  while (least_p_value(least, least) > level) ++least;
+  // Noether's formula goes by ranks, so that a few wild runs do not inflate it as they do a
+  // variance.
+  const double edge = (chance_to_exceed(a, factor) + chance_to_exceed(b, factor)) / 2 - 0.5;
+  const double by_ranks = z * z / (6 * std::pow(std::max(edge, 1e-3), 2));
   // With the least size the samples must not overlap at all, so the noise comes on top of it.
   // Quiet samples still need a few more, or one stray run would hide any difference.
   constexpr double kForAStrayRun = 5;
-  return least + static_cast<size_t>(std::clamp(std::round(by_noise), kForAStrayRun, 10'000.0));
+  return least_sample_size(level) +
+         static_cast<size_t>(
+             std::clamp(std::round(std::min(by_noise, by_ranks)), kForAStrayRun, 10'000.0));
 }
 
 }  // namespace headrace::bench

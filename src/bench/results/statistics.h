@@ -8,6 +8,9 @@
 // Statistics that assume nothing about the shape of the noise. No sample may be empty.
 namespace headrace::bench {
 
+/// The chance of any false alarm among the pairs that are judged together.
+inline constexpr double kFalseAlarmLevel = 0.01;
+
 /// Interpolates between neighbours; `share` is from 0 to 1.
 double quantile(std::vector<double> values, double share);
 inline double median(std::vector<double> values) { return quantile(std::move(values), 0.5); }
@@ -24,6 +27,8 @@ std::optional<Interval> median_interval(std::vector<double> values);
 double rank_test(std::span<const double> a, std::span<const double> b);
 /// The least p-value that `rank_test` can give for samples of these sizes.
 double least_p_value(size_t size_a, size_t size_b);
+/// The size of two samples from which `rank_test` can reach `level` at all.
+size_t least_sample_size(double level);
 
 /// Holm's method: which p-values to accept, so that the chance of any false one is `level`.
 std::vector<bool> significant(std::span<const double> p_values, double level);

@@ -9,7 +9,15 @@
 
 namespace headrace::bench {
 
-/// The runs of all the case's arms, with their warm-ups.
+/// Where `detect` stops adding runs.
+inline constexpr size_t kMaxDetectingRepeats = 1000;
+
+/// The runs of each arm that would show a slowdown of `percent` between the first measured loader
+/// and any other, by the noise so far. It never looks at how they differ, so stopping by it leaves
+/// the chance of a false alarm as it is.
+size_t repeats_to_detect(const std::vector<ArmResult>& arms, double percent);
+
+/// The runs of all the case's arms, with their warm-ups, and without those that `detect` adds.
 uint64_t count_runs(const Case& point);
 
 /// Runs one case: stages it, then interleaves the arms' timed runs and verifies every one. Each set

@@ -115,6 +115,7 @@ Run Workers::run() {
   warm_free_memory(std::exchange(memory_taken_, 0));
   const bool peak_known = ranks_->reset_peak_memory();
   const auto meters_before = stage_.meters();
+  const double store_cpu_before = stage_.store_cpu_seconds();
   const std::vector<Usage> before = ranks_->usage();
   const Replies replies = ask_all({{"op", "run"}});
   const std::vector<Usage> after = ranks_->usage();
@@ -134,6 +135,7 @@ Run Workers::run() {
     }
   }
   if (meters_before) apply_meters(*meters_before, *stage_.meters(), run);
+  if (run.store) run.store->cpu_seconds = stage_.store_cpu_seconds() - store_cpu_before;
   return run;
 }
 

@@ -55,13 +55,16 @@ std::string traffic_line(const Case& point, const Estimate& estimate) {
   const Placement placement = placement_of(point);
   const bool billed = placement == Placement::kInPlace || placement == Placement::kBucket;
   return fmt::format(
-      "{}: {} runs will read about {} and write {} in {} requests; cost {}", point.name, runs,
+      "{}: {} runs will read about {} and write {} in {} requests; cost {}{}", point.name, runs,
       format_bytes(estimate.setup_bytes_read + runs * estimate.run_bytes_read),
       format_bytes(estimate.setup_bytes_written + runs * estimate.run_bytes_written),
       format_count(reads + writes),
       billed ? fmt::format("about {} at list prices, plus any charge for data leaving the region",
                            format_dollars(request_dollars(reads, writes)))
-             : "$0, since nothing leaves this machine");
+             : "$0, since nothing leaves this machine",
+      point.common.detect ? fmt::format(". That is the pilot: `detect` may go on to {} repeats",
+                                        format_count(kMaxDetectingRepeats))
+                          : "");
 }
 
 PlannedCase plan_case(const Case& point, bool dry_run, Progress& progress,
@@ -163,14 +166,20 @@ bool run_session(const std::string& name, std::vector<Case> cases, const Session
   Progress progress;
   Result result{name, describe_environment()};
   std::vector<PlannedCase> pending;
-  for (const Case& point : cases) {
+  for (Case& point : cases) {
+    const auto in_context = [&](const auto& step) {
+      return cases.size() > 1 ? with_context(point.name, step) : step();
+    };
+    if (const auto recognise = find_workload(point.workload).recognise) {
+      in_context([&] { recognise(point, stop); });
+    }
     if (const CaseResult* finished = find_finished(earlier, point)) {
       progress.say(point.name + ": already measured");
       result.cases.push_back(*finished);
       continue;
     }
-    const auto plan = [&] { return plan_case(point, options.dry_run, progress, stop); };
-    pending.push_back(cases.size() > 1 ? with_context(point.name, plan) : plan());
+    pending.push_back(
+        in_context([&] { return plan_case(point, options.dry_run, progress, stop); }));
     throw_if_stopped(stop);
   }
   if (options.dry_run) return true;
@@ -188,7 +197,9 @@ bool run_session(const std::string& name, std::vector<Case> cases, const Session
     planned.job.reset();
   }
   const Section summary = summary_of(result);
-  if (!summary.tables.front().rows.empty()) print_section(summary);
+  if (std::ranges::any_of(summary.tables, [](const Table& table) { return !table.rows.empty(); })) {
+    print_section(summary);
+  }
   if (!options.trace.empty()) write_file(options.trace, render_trace(result));
   progress.say("Results are in " + file.path());
   const auto any_case_has = [&](ArmStatus status) {

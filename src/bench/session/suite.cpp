@@ -94,6 +94,7 @@ void sweep(std::vector<Case>& cases, const Key& key, const std::vector<std::stri
       Case& point = swept.emplace_back(base);
       point.params.values[key.name] = key.parse(text);
       if (values.size() == 1) continue;
+      point.swept.push_back(key.name);
       point.name += (point.name.empty() ? "" : "/") + sweep_label(key, text);
     }
   }
@@ -168,6 +169,7 @@ std::vector<Case> expand(const Suite& suite, const std::vector<std::string>& glo
     const auto body = [&] { return expand_case(draft); };
     for (Case& point : draft.origin.empty() ? body() : with_context(draft.origin, body)) {
       if (const int use = ++uses[point.name]; use > 1) point.name += fmt::format("#{}", use);
+      point.sweep = static_cast<int>(&draft - suite.cases.data());
       names.push_back(point.name);
       const auto picks = [&](const std::string& glob) { return matches(glob, point.name); };
       if (globs.empty() || std::ranges::any_of(globs, picks)) cases.push_back(std::move(point));

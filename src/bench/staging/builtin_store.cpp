@@ -1,5 +1,6 @@
 #include "bench/staging/builtin_store.h"
 
+#include <ctime>
 #include <optional>
 
 #include "base/error.h"
@@ -30,6 +31,8 @@ std::string BuiltinStore::endpoint(int listener) const {
 
 std::vector<serve::Meter> BuiltinStore::meters() { return ask({{"op", "meters"}}).at("meters"); }
 
+double BuiltinStore::cpu_seconds() { return ask({{"op", "meters"}}).at("cpu_seconds"); }
+
 void BuiltinStore::record_requests() { ask({{"op", "record"}}); }
 
 std::vector<std::vector<RequestRecord>> BuiltinStore::take_requests() {
@@ -45,7 +48,9 @@ void run_builtin_store() {
   std::optional<serve::Server> server;
   answer_lines([&](const Json& message) {
     if (!server) server.emplace(message.at("options").get<serve::ServerOptions>());
-    Json reply{{"ports", server->ports()}, {"meters", server->meters()}};
+    Json reply{{"ports", server->ports()},
+               {"meters", server->meters()},
+               {"cpu_seconds", static_cast<double>(std::clock()) / CLOCKS_PER_SEC}};
     const std::string op = message.at("op");
     for (int i = 0; i < std::ssize(reply["ports"]); ++i) {
       if (op == "record") server->request_log(i).start();

@@ -16,6 +16,7 @@ class BuiltinStore {
 
   std::string endpoint(int listener) const;
   std::vector<serve::Meter> meters();
+  double cpu_seconds();
   void record_requests();
   /// For each listener, what it has served since `record_requests`.
   std::vector<std::vector<RequestRecord>> take_requests();

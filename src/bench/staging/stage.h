@@ -53,6 +53,8 @@ class Stage {
   std::string make_workdir();
   /// One for each rank; unset unless the store is the built-in one.
   std::optional<std::vector<serve::Meter>> meters();
+  /// What the built-in store has used so far; 0 without one.
+  double store_cpu_seconds() { return builtin_ ? builtin_->cpu_seconds() : 0; }
   /// For kBuiltin. `take_requests` gives those of each rank since `record_requests`.
   void record_requests() { builtin_->record_requests(); }
   std::vector<std::vector<RequestRecord>> take_requests();

@@ -182,7 +182,8 @@ class CeilingWorker : public NativeWorker {
 
 void CeilingSettings::bind(Keys& keys) {
   keys.add(connections, "ceiling_connections",
-           "The requests that `ceiling` keeps in flight for each host (default: by the latency)")
+           "The requests that `ceiling` or `crt` keeps in flight for each host (default: by the "
+           "latency)")
       .between(1, 4096)
       .per_arm();
 }
@@ -217,6 +218,13 @@ void check_ceiling(const Json& evidence) {
   if (evidence.at("received") == evidence.at("expected")) return;
   fail(ErrorKind::kInvalidData, "received {} of {} bytes", dump(evidence.at("received")),
        dump(evidence.at("expected")));
+}
+
+Loader crt_loader() {
+  return {.name = "crt",
+          .role = Role::kCeiling,
+          .driver = "headrace.bench.crt:Crt",
+          .packages = "awscrt"};
 }
 
 std::unique_ptr<NativeWorker> make_ceiling_worker(const WorkerSetup& setup) {

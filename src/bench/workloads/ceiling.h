@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "bench/cases/loader.h"
 #include "bench/cases/settings.h"
 #include "bench/running/native_worker.h"
 
@@ -38,5 +39,8 @@ Json ceiling_setup(const std::string& url, const CeilingTask& task);
 void check_ceiling(const Json& evidence);
 
 std::unique_ptr<NativeWorker> make_ceiling_worker(const WorkerSetup& setup);
+
+/// The same transfers by AWS's own client, which shows what Headrace's client costs.
+Loader crt_loader();
 
 }  // namespace headrace::bench

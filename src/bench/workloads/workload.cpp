@@ -31,6 +31,11 @@ const std::vector<Workload>& workloads() {
   return all;
 }
 
+const Workload* known_workload(std::string_view name) {
+  const auto found = std::ranges::find(workloads(), name, &Workload::name);
+  return found == workloads().end() ? nullptr : &*found;
+}
+
 const Workload& find_workload(std::string_view name) {
   return find_named(workloads(), name, "workload");
 }

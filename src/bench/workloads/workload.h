@@ -1,12 +1,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <stop_token>
 #include <string>
 #include <vector>
 
 #include "bench/cases/case.h"
-#include "bench/results/result.h"
+#include "bench/results/figures.h"
 #include "bench/running/job.h"
 
 namespace headrace::bench {
@@ -32,9 +33,15 @@ struct Workload {
   void (*complete)(Case& point) = nullptr;
   /// Optional: plain sentences on what limited the arms, drawn from their counters.
   std::vector<std::string> (*diagnose)(const CaseResult& result) = nullptr;
+  /// Optional: what limits a measured loader, where that is not the moving of bytes.
+  std::optional<Limit> (*limit)(const CaseResult& result, const ArmResult& arm) = nullptr;
+  /// Optional: before `plan`, sets the keys that only a look at the source can.
+  void (*recognise)(Case& point, const std::stop_token& stop) = nullptr;
 };
 
 const std::vector<Workload>& workloads();
+/// Null for one that only a later version knows.
+const Workload* known_workload(std::string_view name);
 /// These throw kUsage, with a suggestion, for an unknown name.
 const Workload& find_workload(std::string_view name);
 const Loader& find_loader(const Workload& workload, std::string_view name);

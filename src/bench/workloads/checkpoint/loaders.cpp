@@ -38,6 +38,7 @@ std::vector<Loader> checkpoint_loaders() {
   return {
       own_checkpoint_loader(),
       {.name = "ceiling", .role = kCeiling, .native = ceiling},
+      crt_loader(),
       {.name = "headrace-torch",
        .role = kOurs,
        .driver = "headrace.bench.checkpoint.headrace_torch:HeadraceTorch",

@@ -14,8 +14,10 @@ namespace {
 std::string cause_of_over_read(const Params& params, const ArmResult& arm) {
   const auto settings = settings_from<CheckpointSettings>(with_overrides(params, arm.overrides));
   if (arm.role == Role::kOurs && !settings.load.share) return "its ranks do not share their reads";
+  const std::string name =
+      arm.definition.contains("loader") ? arm.definition.at("loader") : arm.loader;
   for (const Loader& loader : checkpoint_loaders()) {
-    if (loader.name == arm.loader && !loader.over_read_cause.empty()) return loader.over_read_cause;
+    if (loader.name == name && !loader.over_read_cause.empty()) return loader.over_read_cause;
   }
   const LayoutSettings& setup = settings.setup;
   if (setup.strategy && (setup.tp != settings.measured.tp || setup.dp != settings.measured.dp)) {

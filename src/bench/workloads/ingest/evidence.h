@@ -1,12 +1,13 @@
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "bench/results/result.h"
+#include "bench/results/figures.h"
 #include "bench/workloads/ingest/pixel_check.h"
 
 namespace headrace::bench {
@@ -38,5 +39,7 @@ void measure_epoch(std::span<const IngestEvidence> ranks, bool has_consumer, Run
 
 /// For each arm, a sentence that names its bottleneck.
 std::vector<std::string> diagnose_ingest(const CaseResult& result);
+/// Unset where the arm waits for the store.
+std::optional<Limit> limit_of_ingest(const CaseResult& result, const ArmResult& arm);
 
 }  // namespace headrace::bench

@@ -49,12 +49,12 @@ class IngestJob : public Job {
     if (packing_ != Packing::kLoose) fixture_ += '-' + format_name(settings_.format);
     if (!data_ || !needs_fixture()) return;
     if (data_->packing != Packing::kLoose && data_->packing != packing_) {
-      fail(ErrorKind::kUsage, "{0}: holds {1} shards; give `format: {1}`", printable(url_),
+      fail(ErrorKind::kUsage, "{}: holds {} shards; leave `format` out", printable(url_),
            data_->packing == Packing::kTar ? "tar" : "parquet");
     }
     if (data_->packing == Packing::kLoose && placement_ == Placement::kInPlace) {
       fail(ErrorKind::kUsage,
-           "{}: holds loose images; give `format: s3_url`, or make shards with `headrace prepare "
+           "{}: holds loose images; leave `format` out, or make shards with `headrace prepare "
            "SOURCE DEST --format {}`",
            printable(url_), format_name(settings_.format));
     }
@@ -260,6 +260,19 @@ class IngestJob : public Job {
 };
 
 }  // namespace
+
+void recognise_image_format(Case& point, const std::stop_token& stop) {
+  point.change<IngestSettings>([&](IngestSettings& settings) {
+    if (settings.format != ImageFormat::kAuto) return;
+    const Packing packing =
+        generated_image_count(settings.source)
+            ? Packing::kLoose
+            : Inventory(settings.source, point.source_options, 1, {stop}).packing;
+    settings.format = packing == Packing::kTar       ? ImageFormat::kTar
+                      : packing == Packing::kParquet ? ImageFormat::kParquet
+                                                     : ImageFormat::kS3Url;
+  });
+}
 
 std::unique_ptr<Job> make_ingest_job(const Case& point, const std::stop_token& stop) {
   return std::make_unique<IngestJob>(point, stop);

@@ -3,7 +3,7 @@
 namespace headrace::bench {
 namespace {
 
-std::vector<std::string> format_names() { return {"s3_url", "jpeg", "parquet", "tar"}; }
+std::vector<std::string> format_names() { return {"s3_url", "jpeg", "parquet", "tar", "auto"}; }
 
 }  // namespace
 
@@ -18,7 +18,7 @@ void IngestSettings::bind(Keys& keys) {
       .as(KeyType::kText)
       .by_default("images:5000");
   keys.add(format, "format", "How the images are stored and found", format_names())
-      .by_default("s3_url");
+      .by_default("auto");
   keys.add(limit, "limit", "Use only the first N images");
   keys.add(batch_size, "batch_size", "For each rank").by_default("32").between(1, 65'536);
   keys.add(transform, "transform", "A random crop and flip, or a centre crop")

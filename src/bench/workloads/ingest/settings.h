@@ -7,8 +7,8 @@
 
 namespace headrace::bench {
 
-/// The first two are loose files: listed once for a host, or by each rank.
-enum class ImageFormat { kS3Url, kJpeg, kParquet, kTar };
+/// The first two are loose files: listed once for a host, or by each rank. A job never sees kAuto.
+enum class ImageFormat { kS3Url, kJpeg, kParquet, kTar, kAuto };
 enum class Consumer { kNone, kSleep, kResnet50 };
 enum class Trainer { kNone, kRay };
 

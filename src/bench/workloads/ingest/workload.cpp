@@ -27,6 +27,8 @@ Workload ingest_workload() {
                   {"cpu_nodes", "CPU nodes", Unit::kNumber}},
       .plan = make_ingest_job,
       .diagnose = diagnose_ingest,
+      .limit = limit_of_ingest,
+      .recognise = recognise_image_format,
   };
 }
 

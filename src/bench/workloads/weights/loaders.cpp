@@ -19,6 +19,7 @@ std::vector<Loader> weights_loaders() {
        .packages = "torch",
        .needs_python = needs_torch},
       {.name = "ceiling", .role = kCeiling, .native = make_ceiling_worker},
+      crt_loader(),
       {.name = "headrace-torch",
        .role = kOurs,
        .driver = "headrace.bench.weights:HeadraceTorch",
