@@ -1,35 +1,23 @@
-"""Loads a Hub model into a `transformers` module, straight into its parameters.
+"""Continues a text with a model and its tokenizer from a bucket or the Hub.
 
-python examples/load_transformers.py [OWNER/NAME]
+python examples/load_transformers.py s3://models/llama3-8b "Once upon a time"
+
+The URL may also hold a PEFT adapter whose `base_model_name_or_path` is such a URL.
 """
 
-import sys
+import argparse
 
-import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import headrace.torch as hrt
 
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("url")
+parser.add_argument("prompt")
+args = parser.parse_args()
 
-def load_model(name: str) -> torch.nn.Module:
-    model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(name))
-    state, prefix = model.state_dict(), f"{model.base_model_prefix}."
-    stats = hrt.load_into(
-        state,
-        f"hf://{name}",
-        # Some files, GPT-2's among them, name the base model's tensors without its prefix,
-        rename=lambda stored: stored if stored in state else prefix + stored,
-        # and hold attention masks that the module no longer has.
-        strict=False,
-    )
-    if stats.missing_keys:
-        raise KeyError(f"{name} lacks {stats.missing_keys}")
-    return model.eval()
+tokenizer = hrt.from_pretrained(AutoTokenizer, args.url)
+model = hrt.from_pretrained(AutoModelForCausalLM, args.url, device_map="auto")
 
-
-if __name__ == "__main__":
-    name = sys.argv[1] if len(sys.argv) > 1 else "openai-community/gpt2"
-    tokens = torch.arange(16).unsqueeze(0)
-    logits = load_model(name)(tokens).logits
-    assert torch.equal(logits, AutoModelForCausalLM.from_pretrained(name)(tokens).logits)
-    print("The logits equal those of from_pretrained.")
+inputs = tokenizer(args.prompt, return_tensors="pt").to(model.device)
+print(tokenizer.decode(model.generate(**inputs, max_new_tokens=8, do_sample=False)[0]))

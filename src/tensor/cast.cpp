@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <functional>
 
@@ -55,6 +56,14 @@ uint16_t half_of_float(float value) {
   return half | ((bits & kFloatSign) >> 16);
 }
 
+/// Rounded to odd, so that rounding it to 16 bits gives what rounding `value` itself would.
+float odd_float_of_double(double value) {
+  const auto nearest = static_cast<float>(value);
+  if (nearest == value || std::isnan(value)) return nearest;
+  const uint32_t overshoot = std::abs(nearest) > std::abs(value) ? 1 : 0;
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(nearest) - overshoot) | 1);
+}
+
 /// Neither side need be aligned.
 template <typename From, typename To, typename Convert>
 void convert_each(const void* source, void* destination, size_t count, Convert convert) {
@@ -75,7 +84,7 @@ void cast_to_floats(DType dtype, const std::byte* source, float* floats, size_t 
       return convert_each<uint16_t, float>(source, floats, count,
                                            [](uint16_t bits) { return float_of_bfloat16(bits); });
     case DType::kF64:
-      return convert_each<double, float>(source, floats, count, std::identity());
+      return convert_each<double, float>(source, floats, count, odd_float_of_double);
     default:
       return convert_each<float, float>(source, floats, count, std::identity());
   }
@@ -114,6 +123,9 @@ DType parse_cast_dtype(std::string_view name) {
 
 void cast_elements(DType from, const std::byte* source, DType to, std::byte* destination,
                    size_t count) {
+  if (from == DType::kF64 && to == DType::kF32) {
+    return convert_each<double, float>(source, destination, count, std::identity());
+  }
   std::array<float, 4096> floats{};
   for (size_t done = 0; done < count; done += floats.size()) {
     const size_t batch = std::min(floats.size(), count - done);

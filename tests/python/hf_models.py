@@ -1,5 +1,6 @@
 """Tiny models of transformers with random weights, and exact comparisons of them."""
 
+import tokenizers
 import torch
 import transformers as tf
 from states import assert_same
@@ -16,7 +17,7 @@ TEXT = {
 VISION = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 2, "patch_size": 8}
 CONFIGS = {
     "dense": lambda: tf.LlamaConfig(**TEXT),
-    "tied": lambda: tf.LlamaConfig(**TEXT, tie_word_embeddings=True),
+    "tied": lambda: tf.LlamaConfig(**TEXT | {"num_hidden_layers": 4}, tie_word_embeddings=True),
     "mixtral": lambda: tf.MixtralConfig(**TEXT, num_local_experts=4),
     "qwen3-moe": lambda: tf.Qwen3MoeConfig(
         **TEXT, num_experts=12, num_experts_per_tok=2, moe_intermediate_size=32
@@ -36,6 +37,15 @@ def new_model(kind, seed=0):
         for parameter in model.parameters():
             parameter.add_(torch.randn_like(parameter), alpha=0.02)
     return model
+
+
+def new_tokenizer():
+    words = ["?", "the", "water", "turns", "wheel", *map(str, range(TEXT["vocab_size"] - 5))]
+    tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({word: i for i, word in enumerate(words)}, unk_token="?")
+    )
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    return tf.PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="?", model_max_length=8)
 
 
 @torch.no_grad()

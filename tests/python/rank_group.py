@@ -2,6 +2,7 @@
 
 import multiprocessing.connection
 import os
+import sys
 import traceback
 
 import pytest
@@ -32,6 +33,8 @@ class RankGroup:
     def __init__(self, make_folder, size=RANKS, preload=PRELOAD):
         self._make_folder, self._size = make_folder, size
         self._context = multiprocessing.get_context("forkserver")
+        if "hf_models" in sys.modules:  # Seconds of imports, which each rank would repeat.
+            preload = (*preload, "transformers.models.llama.modeling_llama")
         self._context.set_forkserver_preload(list(preload))
         self._ranks = {}
 

@@ -1,6 +1,7 @@
 """Runs `headrace serve` for tests; the `serve` fixture hands these out."""
 
 import json
+import os
 import signal
 import ssl
 import subprocess
@@ -63,6 +64,13 @@ class Served:
         context = ssl.create_default_context(cafile=self.ca_bundle) if self.ca_bundle else None
         with urllib.request.urlopen(f"{self.endpoint}/_headrace/meter", context=context) as reply:
             return json.load(reply)
+
+    def damage(self, key):
+        """Flips an uploaded object's last bit, and leaves its version and checksums as they are."""
+        before = (self.bucket / key).stat()
+        content = (self.bucket / key).read_bytes()
+        (self.bucket / key).write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+        os.utime(self.bucket / key, ns=(before.st_atime_ns, before.st_mtime_ns))
 
     def stop(self):
         """Returns what the server wrote to standard error."""

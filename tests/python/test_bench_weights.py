@@ -230,3 +230,14 @@ def test_fixtures_can_be_listed_and_removed(cli, bench, tmp_path, monkeypatch):
     cli("cache", "--remove", "nothing", status=2)
     assert "model-tiny" not in cli("cache", "--remove", "model-*").stdout
     assert not list(Path(os.environ["HEADRACE_CACHE"]).rglob("*.safetensors"))
+
+
+@pytest.mark.slow
+def test_transformers_builds_the_model_with_either_loader(bench):
+    arms = ["--loaders", "headrace-transformers,transformers"]
+    _, [case, other] = bench(*arms, "--sharding", "tp,tp-inner")
+    for arm in case["arms"]:
+        assert arm["status"] == "ok", arm["message"]
+        [run] = arm["runs"]
+        assert run["logical_bytes"] <= run["store"]["bytes"] <= 1.05 * run["logical_bytes"]
+    assert all("shards only as" in arm["message"] for arm in other["arms"])

@@ -1,9 +1,7 @@
-"""The examples that start from the benchmark or the Hub, run as their headers say."""
+"""The examples that start from the benchmark, run as their headers say."""
 
 import os
-import runpy
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -51,9 +49,3 @@ def test_the_gate_fails_a_slower_loader(script, tmp_path):
     done = script("gate_in_ci.sh", old, slower, "model:tiny")
     assert done.returncode == 1, done.stderr
     assert "B against A: slower" in done.stdout
-
-
-def test_a_hub_model_gives_the_logits_of_from_pretrained(capsys, monkeypatch):
-    monkeypatch.setattr(sys, "argv", ["load_transformers.py", "distilbert/distilgpt2"])
-    runpy.run_path(str(EXAMPLES / "load_transformers.py"), run_name="__main__")
-    assert "The logits equal" in capsys.readouterr().out

@@ -167,7 +167,7 @@ def check_parallel(folder, storage_options, sizes):
     [
         ("dense", {"tp_size": 4}),
         ("tied", {"tp_size": 2, "fsdp_size": 2}),
-        ("dense", {"tp_size": 2, "pp_size": 2}),
+        ("tied", {"pp_size": 4}),
         ("mixtral", {"tp_size": 4}),
         ("qwen3-moe", {"tp_size": 4, "ep_size": 4}),
         ("dense", None),

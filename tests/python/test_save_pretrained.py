@@ -50,7 +50,7 @@ def test_wrappers_are_seen_through_and_dtype_leaves_the_model_alone(tmp_path):
     model = new_model("tied")
     model.model.layers[0] = torch.compile(model.model.layers[0])
     hrt.save_pretrained(torch.compile(model), tmp_path / "ours", dtype=torch.bfloat16)
-    assert model.dtype == model.config.dtype == torch.float32
+    assert (model.dtype, model.config.dtype) == (torch.float32, None)
     assert_same_folder(tmp_path / "ours", new_model("tied").bfloat16(), tmp_path)
 
 

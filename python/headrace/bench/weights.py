@@ -123,9 +123,12 @@ class Download(WeightsDriver):
         )
         self.s3.download_file(self.bucket, key, path, Config=config)
 
+    def path_of(self, key: str) -> str:
+        return f"{self.folder}/{self.keys.index(key)}.safetensors"
+
     def download(self) -> list[str]:
         """The ranks of a host divide the files among them."""
-        paths = [f"{self.folder}/{number}.safetensors" for number in range(len(self.keys))]
+        paths = [self.path_of(key) for key in self.keys]
         os.makedirs(self.folder, mode=0o700, exist_ok=True)
         mine = slice(self.setup.local_rank, None, self.setup.local_size)
         with ThreadPoolExecutor(4) as pool:

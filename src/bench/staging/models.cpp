@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "bench/support/json.h"
 
 namespace headrace::bench {
 namespace {
@@ -195,6 +196,34 @@ std::vector<ModelFile> model_files(const Model& model) {
     files[i].name = fmt::format("model-{:05}-of-{:05}.safetensors", i + 1, files.size());
   }
   return files;
+}
+
+std::string model_config(const Model& model) {
+  if (model.architecture == Architecture::kDeepSeek) return {};
+  if (model.architecture == Architecture::kGpt2) {
+    return dump({{"architectures", {"GPT2LMHeadModel"}},
+                 {"model_type", "gpt2"},
+                 {"dtype", "float32"},
+                 {"n_layer", model.layers},
+                 {"n_embd", model.hidden},
+                 {"n_inner", model.ffn},
+                 {"n_head", model.heads},
+                 {"vocab_size", model.vocabulary}},
+                2);
+  }
+  const bool has_experts = model.architecture == Architecture::kMixtral;
+  return dump({{"architectures", {has_experts ? "MixtralForCausalLM" : "LlamaForCausalLM"}},
+               {"model_type", has_experts ? "mixtral" : "llama"},
+               {"dtype", "bfloat16"},
+               {"num_hidden_layers", model.layers},
+               {"hidden_size", model.hidden},
+               {"intermediate_size", model.ffn},
+               {"num_attention_heads", model.heads},
+               {"num_key_value_heads", model.kv_heads},
+               {"vocab_size", model.vocabulary},
+               {"max_position_embeddings", 2048},
+               {"tie_word_embeddings", false}},
+              2);
 }
 
 TensorIndex model_index(const Model& model) {

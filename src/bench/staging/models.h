@@ -41,6 +41,9 @@ struct ModelFile {
 /// The tensors divided into safetensors files, named as on the Hub.
 std::vector<ModelFile> model_files(const Model& model);
 
+/// The config.json from which transformers and vLLM build the model; empty for DeepSeek's.
+std::string model_config(const Model& model);
+
 /// The index that opening those files would give, without any data. Keys are the bare file names.
 TensorIndex model_index(const Model& model);
 

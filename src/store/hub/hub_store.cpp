@@ -10,6 +10,8 @@ namespace headrace::hub {
 namespace {
 
 constexpr double kPollSeconds = 0.002;
+constexpr std::string_view kNotCached =
+    "not in the Hub's cache, and HF_HUB_OFFLINE forbids requests; unset it";
 
 class HubStore final : public remote::RemoteStore {
  public:
@@ -30,7 +32,8 @@ class HubStore final : public remote::RemoteStore {
     return api_->endpoint() + ' ' + url(key);
   }
   remote::Access access() override {
-    return {api_->endpoint(), "", std::make_shared<credentials::Credentials>(api_->current_token())};
+    return {api_->endpoint(), "",
+            std::make_shared<credentials::Credentials>(api_->current_token())};
   }
 
   std::optional<ObjectInfo> stat(const std::string& key, const IoContext& io) override {
@@ -44,7 +47,14 @@ class HubStore final : public remote::RemoteStore {
   }
 
   ListPage list(const ListRequest& request, const IoContext& io) override {
-    return has_only_cache() ? cache_.list(api_->commit(), request, io) : api_->list(request, io);
+    if (!has_only_cache()) return api_->list(request, io);
+    ListPage page = cache_.list(api_->commit(), request, io);
+    const std::string name = request.prefix.substr(0, request.prefix.find_last_not_of('/') + 1);
+    if (page.objects.empty() && page.folders.empty() && request.start_after.empty() &&
+        !cache_.stat(api_->commit(), name)) {
+      fail(ErrorKind::kNotFound, "{}: {}", url(name), kNotCached);
+    }
+    return page;
   }
 
   void read(ReadRequest request, ReadSink& sink, const IoContext& io) override {
@@ -66,10 +76,7 @@ class HubStore final : public remote::RemoteStore {
   bool has_only_cache() const { return api_->is_offline() && !api_->commit().empty(); }
 
   bool authorize(http::Request& request, remote::Grant& grant) override {
-    if (has_only_cache()) {
-      fail(ErrorKind::kNotFound,
-           "not in the Hub's cache, and HF_HUB_OFFLINE forbids requests; unset it");
-    }
+    if (has_only_cache()) fail(ErrorKind::kNotFound, "{}", kNotCached);
     Source source{request.url, api_->resolve(request.url)};
     if (!source.file) return false;
     if (source.file->url.empty()) {

@@ -22,7 +22,8 @@ class WeightsSource {
   bool is_generated() const { return model_.has_value(); }
   /// The folder that holds the files. Not for a generated model.
   const Location& folder() const { return folder_; }
-  /// The checkpoint's files, with keys relative to their folder; those that hold tensors are first.
+  /// The checkpoint's files and its config.json, with keys relative to their folder. Those that
+  /// hold tensors are first.
   const std::vector<ObjectInfo>& files() const { return files_; }
   /// The file to open in that folder, or empty to open the folder itself.
   const std::string& entry() const { return entry_; }

@@ -121,7 +121,14 @@ class WeightsJob : public Job {
     for (const ObjectInfo& file : tensor_files()) {
       files.push_back({{"key", file.key}, {"size", file.size}});
     }
-    return {{"url", url_}, {"files", std::move(files)}, {"slices", std::move(slices)}};
+    Json others = Json::array();
+    for (size_t i = files.size(); i < source_.files().size(); ++i) {
+      others.push_back(folder_key_ + source_.files()[i].key);
+    }
+    return {{"url", url_},
+            {"files", std::move(files)},
+            {"other_files", std::move(others)},
+            {"slices", std::move(slices)}};
   }
 
   void check_run(const Arm& arm, const std::vector<Json>& evidence, Run& run) override {
