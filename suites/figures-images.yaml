@@ -6,6 +6,8 @@ repeats: 3
 timeout: 30m
 cases:
   - {name: local, store: local, format: jpeg, loaders: [headrace, torch, dali]}
+  - {name: local-tar, store: local, format: tar, loaders: [headrace, turboloader]}
+  - {name: recipes, store: local, format: jpeg, limit: 2000, transform: [eval-bicubic, resnet-v2, deit, dinov2, clip], loaders: [headrace, torch, dali]}
   - {name: urls, profile: s3, loaders: [headrace, ceiling, torch]}
   - {name: parquet, profile: s3, format: parquet, loaders: [headrace]}
   - {name: urls-gcs, profile: s3, store: builtin-gcs, loaders: [headrace]}

@@ -246,3 +246,16 @@ def test_a_killed_worker_loses_and_repeats_no_sample(cli, tmp_path, nodes):
     runs = run_suite(cli, tmp_path, "ingest-recovery", *settings)
     assert [run["samples"] for run in runs] == [600, 600]
     assert all(0 < run["metrics"]["recovery_seconds"] < run["seconds"] for run in runs)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_the_peers_verify_under_every_recipe(bench):
+    _, cases = bench(
+        *("images:512", "--store", "local", "--format", "tar"),
+        *("--transform", "train,eval-bicubic,resnet-v2,deit,dinov2,clip"),
+        *("--loaders", "headrace,headrace-torch,torch,dali,turboloader"),
+    )
+    skipped = [[name for name, arm in arms.items() if arm["status"] != "ok"] for arms in cases]
+    turbo = ["turboloader"]
+    assert skipped == [[], turbo, turbo, ["dali", *turbo], turbo, turbo]

@@ -14,7 +14,7 @@ from timm.data import transforms as timm_transforms
 from torchvision import transforms as v1
 from torchvision.transforms import InterpolationMode as Mode
 from torchvision.transforms import v2
-from transforming import hard_images, noise, ours, png, theirs
+from transforming import hard_images, noise, ours, png, python_ops, theirs
 
 import headrace as hr
 
@@ -88,8 +88,11 @@ def test_a_torchvision_step_with_fixed_choices(name, args, options, pil_only):
     for library in (v1, v2):
         step = getattr(library, name)(*args, **options)
         assert_within_a_level(step)
-        if not pil_only:
-            assert_within_a_level(library.Compose([library.PILToTensor(), step]))
+        on_tensors = library.Compose([library.PILToTensor(), step])
+        if library is v1 and "Resize" in name and Mode.BICUBIC in args:  # It resizes floats.
+            assert python_ops(on_tensors, photo(9, 9)) == [name]
+        elif not pil_only:
+            assert_within_a_level(on_tensors)
 
 
 def test_hue_is_pillows_on_every_flat_colour():

@@ -319,5 +319,5 @@ def test_a_step_that_would_make_a_huge_image_is_refused_unless_a_crop_follows():
         0,
         0,
     ]
-    with pytest.raises(hr.InvalidDataError, match="past the limit of .*; raise max_pixels"):
+    with pytest.raises(hr.InvalidDataError, match=r"past the limit of .*; raise max_pixels"):
         hr.decode(thin, hr.Compose([grow, steps.invert(), crop]))

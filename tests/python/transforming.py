@@ -37,7 +37,8 @@ def python_ops(transform, image):
 def ours(transform, image, count=1):
     """That many draws, all by native steps."""
     assert python_ops(transform, image) == []
-    return np.asarray(hr.decode([png(image)] * count, transform, seed=0, threads=1), np.float32)
+    images = hr.decode([png(image)] * count, transform, seed=0, threads=1)
+    return torch.as_tensor(images).float().numpy()
 
 
 def theirs(transform, image, count=1):

@@ -184,15 +184,18 @@ class ImageLoader:
         settings = self._settings | only_one | {"rank": 0, "world_size": 1, "threads": 1}
         with checking_types("ImageLoader", settings):
             native = _core.Loader(
-                [self.datasets[0]._native],
+                [self.datasets[0][:1]._native],
                 transform=transform,
                 weights=None,
-                sampler_ranks=1,
+                sampler_ranks=0,
                 allocate=None,
                 **settings,
             )
-        native.start_epoch(np.zeros(1, np.int64))
-        native.next()
+        try:
+            native.start_epoch(None)
+            native.next()
+        finally:
+            native.stop()
 
     def _make_native(self, ranks: Ranks) -> _core.Loader:
         settings = self._settings | {

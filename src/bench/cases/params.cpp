@@ -20,6 +20,10 @@ Number within_range(const Key& key, Number number) {
 
 std::string parse_choice(const Key& key, std::string_view text) {
   for (const std::string& choice : key.choices) {
+    // A choice such as "FILE.py:NAME" stands for any function of the user's.
+    if (choice.find(':') != std::string::npos && text.find(':') != std::string_view::npos) {
+      return std::string(text);
+    }
     if (normalize_key(choice) == normalize_key(text)) return choice;
   }
   fail(ErrorKind::kUsage, "unknown value '{}'; {}", text, suggestion(text, key.choices));

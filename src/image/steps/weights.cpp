@@ -152,9 +152,16 @@ void Weights::assign(const AxisMap& axis, const Mapping& mapping, const StoredAx
   const auto center = [&](int i) {
     return origin + (static_cast<double>(view.output_begin + i) + 0.5) * step;
   };
-  const auto low = [&](int i) { return std::max(static_cast<int>(center(i) - radius + 0.5), 0); };
+  // A pixel on the very edge of a box is in or out as Pillow's rounding has it.
+  const bool is_box = mapping.interpolation == Interpolation::kBox;
+  const auto distance = [&](int pixel, int i) { return (pixel - center(i) + 0.5) * (1 / stretch); };
+  const auto low = [&](int i) {
+    const int pixel = std::max(static_cast<int>(center(i) - radius + 0.5), 0);
+    return is_box && stretch > 1 && distance(pixel, i) <= -0.5 ? pixel + 1 : pixel;
+  };
   const auto high = [&](int i) {
-    return std::min(static_cast<int>(center(i) + radius + 0.5), limit);
+    const int end = std::min(static_cast<int>(center(i) + radius + 0.5), limit);
+    return is_box && stretch > 1 && distance(end - 1, i) > 0.5 ? end - 1 : end;
   };
   const auto stored_begin = [&](int from, int to) {
     return stored.mirrored ? reduced_extent(stored) - base - to : base + from;

@@ -228,11 +228,12 @@ def interpolation_name(mode: Any) -> str:
     return getattr(mode, "value", mode)
 
 
-def resizing(form: Form, mode: Any, antialias: bool | None = True) -> str:
+def resizing(form: Form, mode: Any, antialias: bool | None = True, owner: Any = None) -> str:
     name = interpolation_name(mode)
     if form.is_tensor and name not in ("nearest", "nearest-exact"):
-        # Floats keep what a bicubic filter overshoots.
-        require(antialias and (name == "bilinear" or (name == "bicubic" and form.is_levels)))
+        # Floats keep what a bicubic filter overshoots, and only v2 resizes levels as levels.
+        clips = form.is_levels and type(owner).__module__.startswith("torchvision.transforms.v2")
+        require(antialias and (name == "bilinear" or (name == "bicubic" and clips)))
     return name
 
 

@@ -111,8 +111,10 @@ def _ratio_in_use(ratio: Any, log_ratio: Any) -> Any:
 
 
 @on_floats
-def resize(form: Form, size: Any, interpolation: Any, max_size: Any, antialias: Any) -> Step:
-    name = resizing(form, interpolation, antialias)
+def resize(
+    form: Form, self: Any, size: Any, interpolation: Any, max_size: Any, antialias: Any
+) -> Step:
+    name = resizing(form, interpolation, antialias, self)
     sides = list(size) if isinstance(size, Sequence) else [size]
     if len(sides) == 2:
         require(max_size is None)
@@ -124,6 +126,7 @@ def resize(form: Form, size: Any, interpolation: Any, max_size: Any, antialias: 
 @on_floats
 def random_resized_crop(
     form: Form,
+    self: Any,
     size: Any,
     scale: Any,
     ratio: Any,
@@ -131,7 +134,7 @@ def random_resized_crop(
     antialias: Any,
     log_ratio: Any = None,
 ) -> Step:
-    name = resizing(form, interpolation, antialias)
+    name = resizing(form, interpolation, antialias, self)
     return steps.random_resized_crop(size, scale, _ratio_in_use(ratio, log_ratio), name)
 
 
@@ -214,7 +217,10 @@ def classification_preset(
     interpolation: Any,
     antialias: Any,
 ) -> tuple[list[Step], Form]:
-    made = [resize(form, resize_size, interpolation, None, antialias), center_crop(form, crop_size)]
+    made = [
+        resize(form, None, resize_size, interpolation, None, antialias),
+        center_crop(form, crop_size),
+    ]
     floats = maybe_pil_to_tensor(form).converted("float32", scale=True)
     return made, floats.normalized(triple(mean), triple(std))
 

@@ -1,44 +1,27 @@
 """The `dali` peer: NVIDIA DALI on the CPU, decoding only the crop."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-from nvidia import dali
-from nvidia.dali import fn, types
+from nvidia.dali import fn, pipeline_def, types
+from nvidia.dali.pipeline import do_not_convert
 
-from headrace.bench.driver import Setup
-from headrace.bench.ingest import samples
+from headrace.bench.driver import Setup, Unsupported
+from headrace.bench.ingest import dali_recipes, samples
 from headrace.bench.ingest.driver import Batch, IngestDriver
 
 READERS_FOR_EACH_CORE = {"local": 1, "near": 2, "far": 16}
-
-
-def transformed(encoded: Any, name: str, size: int) -> Any:
-    if name == "eval":
-        image = fn.resize(fn.decoders.image(encoded), resize_shorter=samples.eval_resize(size))
-    else:
-        crop = fn.decoders.image_random_crop(
-            encoded, random_area=list(samples.SCALE), random_aspect_ratio=list(samples.RATIO)
-        )
-        image = fn.resize(crop, size=[size, size])
-    return fn.crop_mirror_normalize(
-        image,
-        crop=[size, size],
-        mirror=0 if name == "eval" else fn.random.coin_flip(),
-        mean=[255 * each for each in samples.MEAN],
-        std=[255 * each for each in samples.STD],
-        dtype=types.FLOAT,
-        output_layout="CHW",
-    )
 
 
 class Dali(IngestDriver):
     packages = ("nvidia-dali-cuda120", "nvidia-dali-cuda130", "boto3", "gcsfs", "pyarrow")
 
     def __init__(self, setup: Setup) -> None:
+        if setup.params["transform"] not in dali_recipes.RECIPES:
+            raise Unsupported(f"its operators can express only {', '.join(dali_recipes.RECIPES)}")
         super().__init__(setup)
         self.bucket = samples.Bucket(setup)
         for_each_core = READERS_FOR_EACH_CORE[setup.message["distance"]]
@@ -76,30 +59,35 @@ class Dali(IngestDriver):
         if not mine:
             return
         from_files = not sharded and not self.bucket.scheme
-        pipeline = dali.Pipeline(
+
+        @pipeline_def(
             batch_size=params["batch_size"],
             num_threads=params.get("threads", self.cores),
             device_id=None,
             seed=params["seed"] + setup.rank,
+            enable_conditionals=transform in dali_recipes.BRANCHING,
         )
-        with pipeline:
+        def graph(read: Callable[[], Any]) -> tuple[Any, ...]:
+            encoded, tags = read()
+            return tags, *dali_recipes.RECIPES[transform](encoded, params["image_size"])
+
+        def read() -> Any:
             if from_files:
                 # Without `labels`, the reader labels each file with its place in the list.
-                encoded, tags = fn.readers.file(files=[record.key for record in mine])
-            else:
-                stream = self.bucket.stream(mine) if sharded else self.fetch_ahead(mine)
-                encoded, tags = self.external(stream)
-            pipeline.set_outputs(transformed(encoded, transform, params["image_size"]), tags)
+                return fn.readers.file(files=[record.key for record in mine])
+            return self.external(self.bucket.stream(mine) if sharded else self.fetch_ahead(mine))
+
+        pipeline = graph(do_not_convert(read))
         pipeline.build()
         if from_files:
             tags_by_place = np.array([(record.label, record.number) for record in mine])
             # The reader fills the last batch from the next epoch.
             for done in range(0, len(mine), params["batch_size"]):
-                images, places = (each[: len(mine) - done] for each in next_arrays(pipeline))
-                yield Batch(images, *tags_by_place[places.ravel()].T)
+                places, *views = (each[: len(mine) - done] for each in next_arrays(pipeline))
+                yield Batch(views, *tags_by_place[places.ravel()].T)
         else:
-            for images, tags in iter(lambda: next_arrays(pipeline), []):
-                yield Batch(images, *tags.T)
+            for tags, *views in iter(lambda: next_arrays(pipeline), []):
+                yield Batch(views, *tags.T)
 
 
 def next_arrays(pipeline: Any) -> list[np.ndarray]:

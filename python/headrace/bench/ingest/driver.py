@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from headrace.bench.driver import Driver, Message, Setup
+from headrace.bench.ingest import traces
 
 T = TypeVar("T")
 
@@ -19,7 +20,7 @@ class Batch(NamedTuple):
     """Arrays or tensors, with a row for each image."""
 
     images: Any
-    """Normalised float32, NCHW."""
+    """Normalised float32, NCHW; a list of those if the transform has several views."""
     labels: Any
     indices: Any
     """Each sample's place in the dataset."""
@@ -68,32 +69,38 @@ def quadrant_means(image: np.ndarray) -> list[float]:
 class Evidence:
     """What one rank was given in one run, in the form that the harness checks."""
 
-    def __init__(self, probes: int) -> None:
+    def __init__(self, probes: int, traced: int = 0) -> None:
         self.probe_count = probes
+        self.traced_count = traced
         self.indices: list[int] = []
         self.labels: list[int] = []
         self.probes: dict[int, list[float]] = {}
+        self.lines: dict[int, list[np.ndarray]] = {}
         self.kinds: set[str] = set()
         self.waits: list[float] = []
         self.steps: list[float] = []
         self.metrics: dict[str, float] = {}
 
     def record(self, batch: Batch) -> None:
-        images, indices = np.asarray(batch.images), np.asarray(batch.indices)
-        if len(images) != len(indices):
-            raise ValueError(f"a batch has {len(images)} images but {len(indices)} indices")
+        views, indices = traces.views_of(batch.images), np.asarray(batch.indices)
+        for images in views:
+            if len(images) != len(indices):
+                raise ValueError(f"a batch has {len(images)} images but {len(indices)} indices")
         valid = np.ones(len(indices), bool) if batch.valid is None else np.asarray(batch.valid)
         self.indices += indices[valid].tolist()
         self.labels += np.asarray(batch.labels)[valid].tolist()
-        self.kinds.add(f"{images.dtype} {'x'.join(map(str, images.shape[1:]))}")
+        self.kinds.add(traces.kind_of(views))
         for row in np.flatnonzero(valid & (indices < self.probe_count)):
-            self.probes[int(indices[row])] = quadrant_means(images[row])
+            self.probes[int(indices[row])] = quadrant_means(views[0][row])
+        for row in np.flatnonzero(valid & (indices < self.traced_count)):
+            self.lines[int(indices[row])] = [traces.lines_of(images[row]) for images in views]
 
     def message(self) -> Message:
         return {
             "indices": self.indices,
             "labels": self.labels,
             "probes": list(self.probes.items()),
+            "traces": [(index, traces.traces(views)) for index, views in self.lines.items()],
             "kinds": sorted(self.kinds),
             "waits": self.waits,
             "steps": self.steps,
@@ -112,7 +119,7 @@ class IngestDriver(Driver):
         self.evidence = Evidence(0)
 
     def batches(self, transform: str) -> Iterable[Batch]:
-        """This rank's share of one epoch, under the "train" or the "eval" transform."""
+        """This rank's share of one epoch, under the transform of that name."""
         raise NotImplementedError
 
     def traffic(self) -> Message:
@@ -141,7 +148,7 @@ class IngestDriver(Driver):
         self.listing_path = Path(
             self.setup.workdir, f"listing-{message['token']}-{self.setup.host}"
         )
-        self.evidence = Evidence(self.setup.message["probes"])
+        self.evidence = Evidence(self.setup.message["probes"], self.setup.message.get("traced", 0))
 
     def run(self) -> Message:
         evidence = self.evidence

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import headrace as hr
+from headrace._images.python_steps import map_leaves
 from headrace.bench.driver import Message, Setup
+from headrace.bench.ingest import samples
 from headrace.bench.ingest.driver import Batch, IngestDriver
 
 STAGES = ("decode_seconds", "fetch_wait_seconds", "consumer_wait_seconds")
@@ -16,7 +18,16 @@ def make_transform(params: dict[str, Any], name: str) -> Any:
     common = {"size": size, "scaled_decode": params.get("scaled_decode", False)}
     if name == "train":
         return hr.TrainTransform(**common)
-    return hr.EvalTransform(resize=size * 256 // 224, **common)
+    if name == "eval":
+        return hr.EvalTransform(resize=samples.scaled(256, size), **common)
+    from headrace.bench.ingest import recipes
+
+    recipe = recipes.make(name, size)
+    if not common["scaled_decode"]:
+        return recipe
+    if isinstance(recipe, hr.Views):
+        return hr.Views([hr.Compose([view], scaled_decode=True) for view in recipe.views])
+    return hr.Compose([recipe], scaled_decode=True)
 
 
 def list_images(setup: Setup) -> Any:
@@ -36,13 +47,14 @@ def list_images(setup: Setup) -> Any:
 class Headrace(IngestDriver):
     """Stands in for the native worker where the format or the consumer needs Python."""
 
-    packages: tuple[str, ...] = ("pyarrow",)
+    packages: tuple[str, ...] = ("pyarrow", "torchvision", "timm")
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         if setup.params["format"] == "parquet":
             import pyarrow.parquet  # noqa: F401 - if it is missing, the arm is skipped.
         self.stats: dict[str, Any] = {}
+        make_transform(setup.params, setup.params["transform"])  # Its imports are not timed.
 
     def make_loader(self, transform: str) -> Any:
         setup, params = self.setup, self.setup.params
@@ -82,13 +94,13 @@ class Headrace(IngestDriver):
 
 
 class HeadraceTorch(Headrace):
-    packages = ("torch", "pyarrow")
+    packages = ("torch", *Headrace.packages)
 
     def __init__(self, setup: Setup) -> None:
         import torch
 
         super().__init__(setup)
-        self.from_numpy = torch.from_numpy
+        self.as_tensor = torch.as_tensor
 
     def convert(self, batch: Any) -> Batch:
-        return Batch(*map(self.from_numpy, super().convert(batch)))
+        return Batch(*map_leaves(self.as_tensor, super().convert(batch)))

@@ -37,7 +37,8 @@ class RayDataDriver(IngestDriver):
         for batch in split.iter_batches(
             batch_size=self.setup.params["batch_size"], prefetch_batches=4
         ):
-            yield Batch(batch["image"], batch["label"], batch["index"])
+            views = [column for name, column in batch.items() if name.startswith("image")]
+            yield Batch(views, batch["label"], batch["index"])
 
 
 class HeadraceRay(RayDataDriver):
@@ -61,7 +62,7 @@ def pil_pipeline(name: str, size: int, in_float: bool) -> Any:
     import torch
     from torchvision.transforms import v2
 
-    from headrace.bench.ingest.torch_loader import crop_steps
+    from headrace.bench.ingest.recipes import crop_steps
 
     to_float = [v2.ToDtype(torch.float32, scale=True)]
     crop = crop_steps(name, size)
@@ -75,6 +76,12 @@ class RayData(RayDataDriver):
     packages = ("torchvision", "pillow", "pyarrow", "obstore")
     in_float = True
     ROWS_IN_BATCH = 32
+
+    @classmethod
+    def check(cls, setup: Setup) -> None:
+        super().check(setup)
+        if setup.params["transform"] not in ("train", "eval"):
+            raise Unsupported("it has only the transforms train and eval")
 
     @classmethod
     def transform(cls, image: Any, name: str, size: int) -> np.ndarray:

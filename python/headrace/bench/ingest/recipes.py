@@ -1,5 +1,6 @@
 """The published recipes that the key `transform` names, as torchvision's and timm's own objects."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -19,14 +20,15 @@ def normalized(mean: Any = samples.MEAN, std: Any = samples.STD) -> list[Any]:
     return [v2.PILToTensor(), to_float, v2.Normalize(mean, std, inplace=True)]
 
 
-def train(size: int) -> Any:
-    crop = v2.RandomResizedCrop(size, samples.SCALE, samples.RATIO)
-    return v2.Compose([crop, v2.RandomHorizontalFlip(), *normalized()])
+def crop_steps(name: str, size: int) -> list[Any]:
+    if name == "train":
+        return [v2.RandomResizedCrop(size, samples.SCALE, samples.RATIO), v2.RandomHorizontalFlip()]
+    mode = BICUBIC if name == "eval-bicubic" else InterpolationMode.BILINEAR
+    return [v2.Resize(samples.scaled(256, size), mode), v2.CenterCrop(size)]
 
 
-def evaluation(size: int, mode: InterpolationMode = InterpolationMode.BILINEAR) -> Any:
-    resize = v2.Resize(samples.scaled(256, size), mode)
-    return v2.Compose([resize, v2.CenterCrop(size), *normalized()])
+def cropping(name: str) -> Callable[[int], Any]:
+    return lambda size: v2.Compose([*crop_steps(name, size), *normalized()])
 
 
 def resnet_v2(size: int) -> Any:
@@ -78,19 +80,28 @@ def clip(size: int) -> Any:
 
 
 RECIPES: dict[str, Callable[[int], Any]] = {
-    "train": train,
-    "eval": evaluation,
-    "eval-bicubic": lambda size: evaluation(size, BICUBIC),
+    **{name: cropping(name) for name in ("train", "eval", "eval-bicubic")},
     "resnet-v2": resnet_v2,
     "deit": deit,
     "dinov2": dinov2,
     "clip": clip,
 }
+FASTER_ON_TENSORS = ("train", "eval", "eval-bicubic", "resnet-v2", "dinov2", "clip")
+"""Than on Pillow images."""
 
 
+@functools.cache
 def make(name: str, size: int) -> Any:
     """`name` is a recipe's, or that of the user's function which returns a transform."""
-    return RECIPES[name](size) if name in RECIPES else worker.find(name)()
+    if name in RECIPES:
+        return RECIPES[name](size)
+    transform = worker.find(name)()
+    if not all(map(callable, transform.views if isinstance(transform, hr.Views) else [transform])):
+        raise hr.UsageError(
+            f"{name} returns a {type(transform).__name__}, which Python cannot call on a Pillow "
+            "image; return torchvision's or timm's transform, a function, or hr.Views of those"
+        )
+    return transform
 
 
 def apply(transform: Any, image: Any) -> Any:

@@ -6,36 +6,56 @@ from typing import Any
 import numpy as np
 
 import headrace as hr
-from headrace._images.python_steps import map_leaves
 from headrace.bench.driver import Message
 from headrace.bench.ingest import traces
-from headrace.bench.worker import answer_lines
+from headrace.bench.worker import answer_lines, skip
+
+DRAWS = 2
 
 
-def reference(transform: str, size: int, count: int, draws: int, **source: Any) -> Message:
-    """Each trace is a list with a value for every sample."""
-    from headrace.bench.ingest import recipes  # Here, so that a missing package is reported.
+def reference(transform: str, size: int, count: int, **source: Any) -> Message:
+    from headrace.bench.ingest import recipes
 
-    recipe, plain = recipes.make(transform, size), recipes.evaluation(size)
+    recipe = recipes.make(transform, size)
     random.seed(0)
     np.random.seed(0)
-    kinds = []
+    kinds: list[str] = []
 
-    def traces_of(recipe: Any, image: Any) -> list[dict[str, float]]:
+    def lines_of(recipe: Any, image: Any) -> list[np.ndarray]:
         views = traces.views_of(recipes.apply(recipe, image))
-        kinds.append(traces.kind_of(views))
+        kinds.append(traces.kind_of([view[None] for view in views]))
         if any(view.ndim != 3 or len(view) != 3 for view in views):
             raise ValueError(f"{transform} gives {kinds[-1]}, not 3 x height x width; add ToTensor")
-        return traces.traces([traces.lines_of(view) for view in views])
+        return [traces.lines_of(view) for view in views]
 
     def measure(image: Any) -> Message:
-        unchanged = traces_of(plain, image)[0]
-        return {"plain": unchanged, "draws": [traces_of(recipe, image) for _ in range(draws)]}
+        (centre,) = lines_of(recipes.make("eval", size), image)
+        drawn = [traces.traces(lines_of(recipe, image)) for _ in range(DRAWS)]
+        plain = traces.of_unchanged(centre, drawn[0])
+        return {
+            "plain": {name: np.array([value], float) for name, value in plain.items()},
+            "drawn": {name: np.concatenate([each[name] for each in drawn]) for name in drawn[0]},
+        }
 
     images = hr.list_images(**source, limit=count)
-    (batch,) = hr.ImageLoader(images, count, measure, False, rank=0, world_size=1, threads=1)
-    return map_leaves(np.ndarray.tolist, batch.images) | {"kind": kinds[-1]}
+    (batch,) = hr.ImageLoader(
+        images, count, measure, shuffle=False, rank=0, world_size=1, threads=1
+    )
+    return {"kind": kinds[-1]} | {
+        part: [{name: rows[i].tolist() for name, rows in columns.items()} for i in range(count)]
+        for part, columns in batch.images.items()
+    }
+
+
+def answer(arguments: Message) -> Message:
+    del arguments["function"]
+    try:
+        return reference(**arguments)
+    except ModuleNotFoundError as missing:
+        if missing.name not in ("torch", "torchvision", "timm"):
+            raise
+        return skip(missing, "torchvision timm")
 
 
 def main() -> None:
-    answer_lines(lambda arguments: {"reference": reference}[arguments.pop("function")](**arguments))
+    answer_lines(answer)

@@ -18,6 +18,14 @@ MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
 SCALE = (0.05, 1.0)
 RATIO = (0.75, 1.33)
+CLIP_MEAN = (0.48145466, 0.4578275, 0.40821073)
+CLIP_STD = (0.26862954, 0.26130258, 0.27577711)
+DINOV2_VIEWS = (
+    (224, (0.32, 1.0), 1.0, 0.0),
+    (224, (0.32, 1.0), 0.1, 0.2),
+    *[(96, (0.05, 0.32), 0.5, 0.0)] * 8,
+)
+"""For each view: its side, the bounds of its area, and the chances of blur and of solarising."""
 IMAGE = re.compile(r"\.(jpe?g|jpe|jfif|png|webp)$", re.IGNORECASE)
 HIDDEN = re.compile(r"(^|/)(\.[^/.]|__MACOSX/)")
 SHUFFLE_BUFFER = 100
@@ -36,8 +44,9 @@ class Sample(NamedTuple):
     label: int
 
 
-def eval_resize(size: int) -> int:
-    return size * 256 // 224
+def scaled(side: int, size: int) -> int:
+    """A side of a recipe that was published for 224, when `image_size` is `size`."""
+    return size * side // 224
 
 
 def is_sharded(setup: Setup) -> bool:

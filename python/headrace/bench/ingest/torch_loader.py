@@ -1,17 +1,18 @@
-"""The `torch` peer: a DataLoader with persistent workers, and torchvision on uint8 tensors."""
+"""The `torch` peer: a DataLoader with persistent workers, and the transform's own library."""
 
 import functools
+import io
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import torch
+from PIL import Image
 from torch.utils import data
 from torchvision.io import ImageReadMode, decode_image
-from torchvision.transforms import v2
 
 from headrace.bench.driver import Setup
-from headrace.bench.ingest import samples
+from headrace.bench.ingest import recipes, samples
 from headrace.bench.ingest.driver import Batch, IngestDriver
 
 # Workers that wait for a store should outnumber the cores, and the encoded bytes are only read.
@@ -20,23 +21,20 @@ warnings.filterwarnings("ignore", "This DataLoader will create|The given buffer 
 WORKERS_FOR_EACH_CORE = {"local": 1, "near": 2, "far": 12}
 
 
-def crop_steps(name: str, size: int) -> list[Any]:
-    if name == "eval":
-        return [v2.Resize(samples.eval_resize(size)), v2.CenterCrop(size)]
-    return [v2.RandomResizedCrop(size, samples.SCALE, samples.RATIO), v2.RandomHorizontalFlip()]
-
-
 class Decode:
-    """From encoded bytes to a normalised tensor, resizing while the pixels are still uint8."""
+    """From encoded bytes to the transform's result."""
 
     def __init__(self, name: str, size: int) -> None:
-        normalize = v2.Normalize(samples.MEAN, samples.STD, inplace=True)
-        to_float = v2.ToDtype(torch.float32, scale=True)
-        self.transform = v2.Compose([*crop_steps(name, size), to_float, normalize])
+        self.transform = recipes.make(name, size)
+        self.on_tensors = name in recipes.FASTER_ON_TENSORS
 
-    def __call__(self, encoded: bytes) -> torch.Tensor:
-        image = decode_image(torch.frombuffer(encoded, dtype=torch.uint8), ImageReadMode.RGB)
-        return self.transform(image)
+    def __call__(self, encoded: bytes) -> Any:
+        if self.on_tensors:
+            image = decode_image(torch.frombuffer(encoded, dtype=torch.uint8), ImageReadMode.RGB)
+        else:
+            image = Image.open(io.BytesIO(encoded))
+            image = image if image.mode == "RGB" else image.convert("RGB")
+        return recipes.apply(self.transform, image)
 
 
 class Rows:
@@ -45,19 +43,19 @@ class Rows:
         self.bucket = samples.Bucket(setup)
         self.decode = Decode(transform, setup.params["image_size"])
 
-    def row(self, sample: samples.Sample) -> tuple[torch.Tensor, int, int]:
+    def row(self, sample: samples.Sample) -> tuple[Any, int, int]:
         return self.decode(sample.encoded), sample.label, sample.number
 
 
 class Objects(Rows, data.Dataset):
     """Indexed by records, so that the workers can outlive a listing."""
 
-    def __getitem__(self, record: samples.Record) -> tuple[torch.Tensor, int, int]:
+    def __getitem__(self, record: samples.Record) -> tuple[Any, int, int]:
         return self.row(self.bucket.fetch(record))
 
 
 class Shards(Rows, data.IterableDataset):
-    def __iter__(self) -> Iterator[tuple[torch.Tensor, int, int]]:
+    def __iter__(self) -> Iterator[tuple[Any, int, int]]:
         setup = self.setup
         worker: Any = data.get_worker_info()
         mine = samples.share_of(
@@ -67,13 +65,14 @@ class Shards(Rows, data.IterableDataset):
 
 
 class Torch(IngestDriver):
-    packages = ("torch", "torchvision", "boto3", "gcsfs", "pyarrow")
+    packages = ("torch", "torchvision", "timm", "pillow", "boto3", "gcsfs", "pyarrow")
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.bucket = samples.Bucket(setup)
         self.records: list[samples.Record] = []
         self.loader = functools.cache(self.make_loader)
+        self.loader(setup.params["transform"])
 
     def make_loader(self, transform: str) -> data.DataLoader:
         setup = self.setup

@@ -1,12 +1,13 @@
 """Measures of a delivered image on which the steps of a recipe leave their trace."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 LINES = 28
 """Of each image. So few are copied in a timed run, and an erased rectangle still crosses one."""
+VARIETY = "difference from the view before"
 
 
 def views_of(images: Any) -> list[np.ndarray]:
@@ -14,8 +15,8 @@ def views_of(images: Any) -> list[np.ndarray]:
 
 
 def kind_of(views: Sequence[np.ndarray]) -> str:
-    """Of one image, such as "float32 3x224x224"."""
-    return ", ".join(f"{view.dtype} {'x'.join(map(str, view.shape))}" for view in views)
+    """Of a batch's images, such as "float32 3x224x224"."""
+    return ", ".join(f"{view.dtype} {'x'.join(map(str, view.shape[1:]))}" for view in views)
 
 
 def lines_of(image: np.ndarray) -> np.ndarray:
@@ -44,14 +45,26 @@ def _of_view(lines: np.ndarray) -> dict[str, float]:
         "detail": _log(slope) - _log(deviations.mean()),
         "sharpness": _log(np.abs(np.diff(slopes)).mean()) - _log(slope),
         "colour noise": _log(np.abs(slopes[0] - slopes[2]).mean(axis=1).max()),
-        "flat area": float((slopes == 0).all(axis=0).mean()),
-        "erased area": float((lines == 0).all(axis=0).mean()),
+        "flat area": _log(0.01 + (slopes == 0).all(axis=0).mean()),
+        "erased area": _log(0.01 + (lines == 0).all(axis=0).mean()),
     }
 
 
-def traces(views: Sequence[np.ndarray]) -> list[dict[str, float]]:
-    """For the `lines_of` each view of one image."""
-    found = [_of_view(lines) for lines in views]
-    for view, before in zip(found[1:], found, strict=False):
-        view["difference from the view before"] = abs(view["contrast"] - before["contrast"])
+def traces(views: Sequence[np.ndarray]) -> dict[str, list[float]]:
+    """For the `lines_of` each view of one image. Views of one width are counted together."""
+    found: dict[str, list[float]] = {}
+    before = None
+    for lines in views:
+        measures = _of_view(lines)
+        if before is not None:
+            measures[VARIETY] = abs(measures["contrast"] - before["contrast"])
+        before = measures
+        for name, value in measures.items():
+            found.setdefault(f"{name} of images {lines.shape[2]} wide", []).append(value)
     return found
+
+
+def of_unchanged(lines: np.ndarray, names: Iterable[str]) -> dict[str, float]:
+    """The traces of these names if every view were this one."""
+    measures = _of_view(lines) | {VARIETY: 0}
+    return {name: measures[name.partition(" of images")[0]] for name in names}

@@ -44,7 +44,8 @@ class Training(Consumer):
 
     def on_device(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         labels = torch.as_tensor(batch.labels).to(self.device, torch.int64)
-        return torch.as_tensor(batch.images).to(self.device), labels
+        images = batch.images[0] if isinstance(batch.images, list) else batch.images
+        return torch.as_tensor(images).to(self.device), labels
 
     def step(self, batch: Batch) -> None:
         images, labels = self.on_device(batch)

@@ -13,6 +13,15 @@
 namespace headrace::bench {
 namespace {
 
+void check_kinds(std::span<const IngestEvidence> ranks, const std::string& expected) {
+  for (const IngestEvidence& evidence : ranks) {
+    for (const std::string& kind : evidence.kinds) {
+      if (kind == expected) continue;
+      fail(ErrorKind::kInvalidData, "images came as {}, not {}", printable(kind), expected);
+    }
+  }
+}
+
 void check_identities(std::span<const IngestEvidence> ranks, std::span<const int64_t> labels) {
   std::vector<bool> seen(labels.size());
   for (size_t rank = 0; rank < ranks.size(); ++rank) {
@@ -71,7 +80,7 @@ double sum_after_first(const std::vector<double>& values) {
 void to_json(Json& json, const IngestEvidence& evidence) {
   json = {{"indices", evidence.indices}, {"labels", evidence.labels}, {"probes", evidence.probes},
           {"kinds", evidence.kinds},     {"waits", evidence.waits},   {"steps", evidence.steps},
-          {"metrics", evidence.metrics}};
+          {"metrics", evidence.metrics}, {"traces", evidence.traces}};
 }
 
 void from_json(const Json& json, IngestEvidence& evidence) {
@@ -81,21 +90,30 @@ void from_json(const Json& json, IngestEvidence& evidence) {
               json.at("kinds"),
               json.at("waits"),
               json.at("steps"),
-              json.value("metrics", Metrics())};
+              json.value("metrics", Metrics()),
+              json.value("traces", decltype(evidence.traces)())};
 }
 
 std::string image_kind(int side) { return fmt::format("float32 3x{0}x{0}", side); }
 
 void check_epoch(std::span<const IngestEvidence> ranks, std::span<const int64_t> labels,
                  std::span<const Thumbnail> thumbnails, int side) {
-  for (const IngestEvidence& evidence : ranks) {
-    for (const std::string& kind : evidence.kinds) {
-      if (kind == image_kind(side)) continue;
-      fail(ErrorKind::kInvalidData, "images came as {}, not {}", printable(kind), image_kind(side));
-    }
-  }
+  check_kinds(ranks, image_kind(side));
   check_identities(ranks, labels);
   check_pixels(ranks, thumbnails);
+}
+
+void check_epoch(std::span<const IngestEvidence> ranks, std::span<const int64_t> labels,
+                 const RecipeReference& reference) {
+  check_kinds(ranks, reference.kind);
+  check_identities(ranks, labels);
+  std::vector<Traces> delivered(reference.drawn.size());
+  for (const IngestEvidence& evidence : ranks) {
+    for (const auto& [index, traces] : evidence.traces) {
+      if (index >= 0 && index < std::ssize(delivered)) delivered[index] = traces;
+    }
+  }
+  check_traces(delivered, reference);
 }
 
 void measure_epoch(std::span<const IngestEvidence> ranks, bool has_consumer, Run& run) {

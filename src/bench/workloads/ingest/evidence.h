@@ -9,6 +9,7 @@
 
 #include "bench/results/figures.h"
 #include "bench/workloads/ingest/pixel_check.h"
+#include "bench/workloads/ingest/trace_check.h"
 
 namespace headrace::bench {
 
@@ -21,6 +22,8 @@ struct IngestEvidence {
   std::vector<double> waits;  ///< Seconds before each batch; the first includes the listing.
   std::vector<double> steps;  ///< The consumer's seconds on each batch.
   Metrics metrics;
+  /// Under a recipe, in place of `probes`: of every index below kTraced.
+  std::vector<std::pair<int64_t, Traces>> traces;
 };
 
 void to_json(nlohmann::json& json, const IngestEvidence& evidence);
@@ -33,6 +36,9 @@ std::string image_kind(int side);
 /// the right shape, and the first samples with their own pixels.
 void check_epoch(std::span<const IngestEvidence> ranks, std::span<const int64_t> labels,
                  std::span<const Thumbnail> thumbnails, int side);
+/// The same under a recipe, whose steps the first samples must show.
+void check_epoch(std::span<const IngestEvidence> ranks, std::span<const int64_t> labels,
+                 const RecipeReference& reference);
 
 /// Adds the metrics of a checked epoch to `run`, which has its samples and its ranks.
 void measure_epoch(std::span<const IngestEvidence> ranks, bool has_consumer, Run& run);

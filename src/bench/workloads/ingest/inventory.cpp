@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "bench/staging/fixtures.h"
 #include "bench/support/json.h"
-#include "bench/workloads/ingest/parquet_helper.h"
+#include "bench/workloads/ingest/python_helper.h"
 #include "image/loader.h"
 #include "image/sources/objects.h"
 #include "image/sources/parquet.h"
@@ -61,7 +61,7 @@ Inventory::Inventory(std::string source_url, StorageOptions storage_options,
   } catch (const NeedsPython&) {
     const WorkFolder work;
     const std::string manifest = work.path() + "/manifest";
-    ParquetHelper().call(
+    PythonHelper("parquet").call(
         "save_manifest",
         {{"source", source}, {"storage_options", options}, {"limit", limit}, {"path", manifest}},
         io.stop);
@@ -120,7 +120,7 @@ std::vector<Thumbnail> Inventory::read_thumbnails(const IoContext& io) const {
                          {"count", kProbes},
                          {"side", kThumbnailSide},
                          {"any_ratio", kAnyRatio}};
-    const Json reply = ParquetHelper().call("thumbnails", arguments, io.stop);
+    const Json reply = PythonHelper("parquet").call("thumbnails", arguments, io.stop);
     for (const std::vector<uint8_t> levels : reply.at("thumbnails")) {
       thumbnails.emplace_back(levels.begin(), levels.end());
     }

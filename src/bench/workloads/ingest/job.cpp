@@ -80,7 +80,11 @@ class IngestJob : public Job {
 
   void stage(Stage& stage, Progress& progress) override {
     if (needs_fixture()) open_fixture(progress);
-    thumbnails_ = data_->read_thumbnails(io_);
+    if (settings_.has_recipe()) {
+      reference_ = RecipeReference::take(*data_, settings_.transform, settings_.image_size, io_);
+    } else {
+      thumbnails_ = data_->read_thumbnails(io_);
+    }
     objects_ = data_->objects;
     bytes_ = data_->bytes();
     if (placement_ == Placement::kInPlace) return;
@@ -109,6 +113,11 @@ class IngestJob : public Job {
     result.host_bytes_needed.resize(point_.hosts());
     for (int rank = 0; rank < point_.ranks(); ++rank) {
       result.host_bytes_needed[rank / point_.ranks_per_host()] += bytes_of_rank(rank);
+    }
+    if (reference_ && count_ < kTraced) {
+      result.notes.push_back(fmt::format(
+          "With fewer than {} images, an arm that leaves out a step of the transform may verify.",
+          kTraced));
     }
     if (settings_.consumer == Consumer::kSleep) {
       result.notes.push_back(
@@ -143,7 +152,8 @@ class IngestJob : public Job {
                {"sample_count", count_},
                {"classes", data_->labels.classes},
                {"class_count", std::max<int64_t>(std::ranges::max(labels) + 1, 2)},
-               {"probes", kProbes},
+               {"probes", reference_ ? 0 : kProbes},
+               {"traced", reference_ ? kTraced : 0},
                {"distance", distance()}};
     for (size_t n = 0; n < objects_.size(); ++n) {
       if (packing_ != Packing::kLoose) {
@@ -175,7 +185,11 @@ class IngestJob : public Job {
     const Json& first = replies.front();
     const auto ranks = (first.contains("ranks") ? first["ranks"] : Json(replies))
                            .get<std::vector<IngestEvidence>>();
-    check_epoch(ranks, data_->labels.values, thumbnails_, settings_.image_size);
+    if (reference_) {
+      check_epoch(ranks, data_->labels.values, *reference_);
+    } else {
+      check_epoch(ranks, data_->labels.values, thumbnails_, settings_.image_size);
+    }
     if (!first.value("cpu_counted", true)) run.cpu_seconds.reset();
     run.metrics["cores"] = available_cores();
     measure_epoch(ranks, settings_.consumer != Consumer::kNone, run);
@@ -257,6 +271,7 @@ class IngestJob : public Job {
   std::optional<Inventory> data_;    ///< The source's; once staged, that of the files measured.
   std::vector<ObjectInfo> objects_;  ///< With their keys in the store that the workers read.
   std::vector<Thumbnail> thumbnails_;
+  std::optional<RecipeReference> reference_;
 };
 
 }  // namespace

@@ -11,7 +11,7 @@ std::vector<Loader> ingest_loaders() {
   const auto needs_python = [](const Params& params) {
     const auto settings = settings_from<IngestSettings>(params);
     return settings.format == ImageFormat::kParquet || settings.consumer == Consumer::kResnet50 ||
-           settings.trainer == Trainer::kRay;
+           settings.trainer == Trainer::kRay || settings.has_recipe();
   };
   return {
       {.name = "headrace",
@@ -32,6 +32,9 @@ std::vector<Loader> ingest_loaders() {
       {.name = "dali",
        .driver = "headrace.bench.ingest.dali:Dali",
        .packages = "nvidia-dali-cuda120 boto3 gcsfs pyarrow"},
+      {.name = "turboloader",
+       .driver = "headrace.bench.ingest.turbo:Turbo",
+       .packages = "turboloader"},
       {.name = "headrace-ray",
        .role = kOurs,
        .driver = "headrace.bench.ingest.ray_data:HeadraceRay",

@@ -19,7 +19,7 @@
 #include "bench/staging/fixtures.h"
 #include "bench/staging/unfinished_folder.h"
 #include "bench/support/json.h"
-#include "bench/workloads/ingest/parquet_helper.h"
+#include "bench/workloads/ingest/python_helper.h"
 #include "bench/workloads/ingest/synthetic.h"
 #include "store/operations.h"
 
@@ -194,7 +194,7 @@ void write_parquet(const ShardPlan& plan, const Location& destination, const IoC
   const WorkFolder work;
   const Location tar = open_location(work.path() + "/shard.tar");
   const Location parquet = open_location(work.path() + "/shard.parquet");
-  ParquetHelper helper;
+  PythonHelper helper("parquet");
   for (uint64_t shard = 0; shard < plan.shards(); ++shard) {
     plan.write_tar(shard, tar, io);
     helper.call("convert",

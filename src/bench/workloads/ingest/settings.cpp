@@ -21,8 +21,11 @@ void IngestSettings::bind(Keys& keys) {
       .by_default("auto");
   keys.add(limit, "limit", "Use only the first N images");
   keys.add(batch_size, "batch_size", "For each rank").by_default("32").between(1, 65'536);
-  keys.add(transform, "transform", "A random crop and flip, or a centre crop")
-      .one_of({"train", "eval"})
+  keys.add(transform, "transform",
+           "A random crop and flip, a centre crop, a published recipe, or a function that returns "
+           "yours")
+      .one_of(
+          {"train", "eval", "eval-bicubic", "resnet-v2", "deit", "dinov2", "clip", "FILE.py:NAME"})
       .by_default("train");
   keys.add(image_size, "image_size", "The side of the delivered images")
       .by_default("224")

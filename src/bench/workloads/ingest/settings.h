@@ -36,6 +36,9 @@ struct IngestSettings {
   Trainer trainer = Trainer::kNone;
   std::optional<double> kill_at;
 
+  /// Whether `transform` is more than a crop and a flip, and so is a library's object in Python.
+  bool has_recipe() const { return transform != "train" && transform != "eval"; }
+
   void bind(Keys& keys);
 };
 

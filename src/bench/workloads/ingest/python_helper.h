@@ -6,15 +6,17 @@
 
 namespace headrace::bench {
 
-/// The Python process that does the harness's Parquet work, through pyarrow.
-class ParquetHelper {
+/// A Python process that does some of the harness's own work.
+class PythonHelper {
  public:
-  ParquetHelper();
+  /// `module` is one of headrace.bench.ingest.
+  explicit PythonHelper(const std::string& module);
 
-  /// Calls a function of headrace.bench.ingest.parquet with keyword `arguments`.
+  /// Calls one of its functions with keyword `arguments`.
   Json call(const std::string& function, Json arguments, const std::stop_token& stop);
 
  private:
+  std::string name_;
   ProcessGroup group_;
 };
 
