@@ -1,12 +1,14 @@
 # Each target does all of its own set-up. docs/architecture.md describes them.
-.PHONY: all bench check-all clean demo dev format fuzz gpu-kit lint sanitized wheel
-.PHONY: test test-gpu test-install test-sanitized test-tsan test-vllm vllm-env
+.PHONY: all bench check-all clean demo dev format fuzz gpu-kit lint local-wheel sanitized wheel
+.PHONY: test test-gpu test-install test-no-unity test-sanitized test-tsan test-vllm test-wheels vllm-env
 
 VENV := $(CURDIR)/.venv
 JOBS ?= $(shell nproc)
 # OFF compiles the sources one by one, which makes a rebuild after a small edit quick.
 UNITY ?= ON
 FUZZ_CXX ?= clang++-19
+# The wheel of 3.12 serves every later Python too.
+WHEEL_PYTHONS ?= 3.10 3.11 3.12
 
 # Lets ccache share its results between build folders.
 export CCACHE_BASEDIR := $(CURDIR)
@@ -17,8 +19,9 @@ export NO_GCE_CHECK := true
 export RAY_USAGE_STATS_ENABLED := 0
 export VLLM_NO_USAGE_STATS := 1
 
+# Under scripts/with-toolchain, CMake must forget what an earlier attempt found on the system.
 CONFIGURE = cmake -G Ninja --log-level=WARNING -S . -DHEADRACE_UNITY=$(UNITY) \
-	-DCMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache)
+	-DCMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache) $(if $(HEADRACE_TOOLCHAIN),--fresh)
 # Names the MinIO program, or nothing where it cannot be installed. The GCS emulator is in the venv.
 WITH_MINIO = HEADRACE_TEST_MINIO=$$(scripts/install-minio) && export HEADRACE_TEST_MINIO && \
 	export PATH="$(VENV)/bin:$$PATH" &&
@@ -49,20 +52,36 @@ test: dev
 test-gpu: dev
 	$(VENV)/bin/pytest -q -ra -m gpu
 
-# Compiles with the same flags and paths as `dev`, so ccache already holds most of it.
-wheel: $(VENV)/installed
-	rm -rf dist build-wheel/*.whl
-	CXX=$${CXX:-c++} CMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache) \
-		$(VENV)/bin/pip wheel --quiet --no-deps --no-build-isolation \
-		--config-settings build-dir=build-wheel --wheel-dir build-wheel .
-	PATH=$(VENV)/bin:$$PATH auditwheel repair --wheel-dir dist build-wheel/*.whl 2>&1 | tail -n 1
+wheel:
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/make-wheels $(WHEEL_PYTHONS)
 
+test-wheels: $(VENV)/installed wheel
+	scripts/check-wheels $(WHEEL_PYTHONS)
+	scripts/check-wheels --beside $(VENV)/bin/python
+
+gpu-kit: WHEEL_PYTHONS = 3.12
 gpu-kit: wheel
 	rm -rf gpu-kit
 	scripts/gpu-kit/make dist/*.whl gpu-kit
 
-test-install: dev wheel
-	scripts/check-install wheel cmake
+# What `pip install .` builds, against the system's libraries. It has the flags and paths of `dev`,
+# so ccache already holds most of it.
+local-wheel: $(VENV)/installed
+	rm -f build-wheel/*.whl
+	CXX=$${CXX:-c++} CMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache) \
+		$(VENV)/bin/pip wheel --quiet --no-deps --no-build-isolation \
+		--config-settings build-dir=build-wheel --wheel-dir build-wheel .
+
+test-install: dev local-wheel
+	scripts/check-install local-wheel cmake
+
+# Finds the includes that a file owes to its neighbours in a unit.
+test-no-unity: UNITY = OFF
+test-no-unity: $(VENV)/installed
+	@$(CONFIGURE) -B build-no-unity -DHEADRACE_TESTS=ON -DHEADRACE_PYTHON=ON \
+		-DPython_EXECUTABLE=$(VENV)/bin/python -DCMAKE_BUILD_TYPE=None
+	@ninja -C build-no-unity -j $(JOBS) \
+		$$(ninja -C build-no-unity -t targets all | grep -o '^[^:]*\.cpp\.o')
 
 sanitized:
 	@scripts/install-packages --dev
@@ -108,8 +127,9 @@ build-vllm/installed: $(VENV)/installed requirements-vllm.txt
 	@touch $@
 
 # vLLM finds the plug-in by the wheel's entry point.
-vllm-env: dev wheel build-vllm/installed
-	$(VENV)/bin/uv pip install --quiet --reinstall --no-deps --python build-vllm/bin/python dist/*.whl
+vllm-env: dev local-wheel build-vllm/installed
+	$(VENV)/bin/uv pip install --quiet --reinstall --no-deps --python build-vllm/bin/python \
+		build-wheel/*.whl
 
 test-vllm: vllm-env
 	$(WITH_MINIO) build-vllm/bin/pytest -q -ra -m vllm tests/python/test_vllm.py
@@ -122,11 +142,11 @@ bench: dev $(VENV)/peers
 		--set repeats=5
 	$(VENV)/bin/headrace run figures-images --set source=$(IMAGES)
 
-check-all: dev $(VENV)/peers test-tsan test-vllm fuzz
+check-all: dev $(VENV)/peers test-no-unity test-tsan test-vllm test-wheels fuzz
 	$(WITH_MINIO) $(VENV)/bin/pytest -q -ra -m slow
 	HEADRACE_SOAK_RUNS=1000 build/tests/store_test --gtest_filter='Faults.Soak*'
 	scripts/check-install git sdist
 	$(WITH_MINIO) scripts/check-floors build-floors
 
 clean:
-	rm -rf build build-* gpu-kit python/headrace/*.so
+	rm -rf build build-* dist gpu-kit python/headrace/*.so

@@ -4,15 +4,24 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: "17 3 * * 1"
 
 permissions:
   contents: read
 
 jobs:
   test:
+    strategy:
+      fail-fast: false
+      matrix:
+        command: ${{ fromJSON(github.event_name == 'schedule' && '["make check-all"]' || '[".ci/run", "make test-no-unity"]') }}
     runs-on: ubuntu-latest
-    container: debian:12
-    timeout-minutes: 60
+    container:
+      image: debian:12
+      # Some tests make network namespaces, and ranks share memory.
+      options: --privileged --shm-size 4g
+    timeout-minutes: ${{ github.event_name == 'schedule' && 360 || 60 }}
     steps:
       - run: apt-get update && apt-get install -y bzip2 ca-certificates curl git make
       - uses: actions/checkout@v4
@@ -25,6 +34,6 @@ jobs:
           path: |
             ~/.cache/ccache
             ~/.cache/headrace-dev
-          key: build-${{ github.sha }}
-          restore-keys: build-
-      - run: .ci/run
+          key: ${{ matrix.command }}-${{ github.sha }}
+          restore-keys: ${{ matrix.command }}-
+      - run: ${{ matrix.command }}

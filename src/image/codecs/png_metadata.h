@@ -4,7 +4,7 @@
 
 namespace headrace::image {
 
-/// From the eXIf chunk and from text chunks, before or after the pixels. libspng would give those
+/// From the eXIf chunk and from text chunks, before or after the pixels. libpng would give those
 /// after the pixels only once it has decoded them, too late to choose the crop.
 Metadata png_metadata(std::string_view file);
 
