@@ -131,8 +131,8 @@ def copy_licences(libraries: list[str], folder: Path) -> None:
             shutil.copy(text.locate(), folder / "nanobind" / f"{text.parent.name}.txt")
     listed.append(f"nanobind {nanobind.version}: BSD-3-Clause\n")
     (folder / "THIRD_PARTY.txt").write_text(
-        "This wheel carries these, as conda-forge built them but with renamed symbols. The recipes\n"
-        "at https://github.com/conda-forge name their sources.\n\n" + "".join(listed)
+        "This wheel carries these, as conda-forge built them but with renamed symbols.\n"
+        "The recipes at https://github.com/conda-forge name their sources.\n\n" + "".join(listed)
     )
 
 
