@@ -120,10 +120,12 @@ def sharding_spec():
 
 def baseline_jpegs():
     photo = Image.fromarray(np.random.default_rng(0).integers(256, size=(20, 37, 3), dtype="u1"))
+    # Faint, since the pixels of coefficients that might overflow are not compared.
+    faint = photo.point(lambda level: 112 + level // 8)
     for mode, subsampling in [("L", 0), ("RGB", 0), ("RGB", 1), ("RGB", 2)]:
         for options in ({"quality": 100}, {"optimize": True}, {"restart_marker_blocks": 2}):
             out = io.BytesIO()
-            photo.convert(mode).save(out, "JPEG", subsampling=subsampling, **options)
+            faint.convert(mode).save(out, "JPEG", subsampling=subsampling, **options)
             yield out.getvalue()
     # Longer than the decoder's window.
     out = io.BytesIO()
