@@ -20,7 +20,9 @@ class Copier(lightning.LightningModule):
         self.save_hyperparameters()
         self.layer = torch.nn.Linear(width, width)
 
-    def training_step(self, batch: torch.Tensor) -> torch.Tensor:
+    def training_step(self, _: torch.Tensor) -> torch.Tensor:
+        # Lightning does not restore a DataLoader's position, so the step decides the batch.
+        batch = torch.randn(16, 8, generator=torch.Generator().manual_seed(self.global_step))
         loss = torch.nn.functional.mse_loss(self.layer(batch), batch)
         print(f"step {self.global_step + 1}: loss {loss.item()}", flush=True)
         return loss
@@ -36,7 +38,13 @@ arguments = parser.parse_args()
 
 torch.manual_seed(0)
 last_three = ModelCheckpoint(
-    arguments.url, "{step}", monitor="step", mode="max", save_top_k=3, save_last=True
+    arguments.url,
+    "{step}",
+    every_n_train_steps=10,
+    monitor="step",
+    mode="max",
+    save_top_k=3,
+    save_last=True,
 )
 trainer = lightning.Trainer(
     plugins=[headrace.lightning.CheckpointIO()],  # The one line that differs.
@@ -46,4 +54,4 @@ trainer = lightning.Trainer(
     logger=False,
     enable_progress_bar=False,
 )
-trainer.fit(Copier(), torch.utils.data.DataLoader(torch.randn(160, 8), 16), ckpt_path="last")  # type: ignore[arg-type]
+trainer.fit(Copier(), torch.utils.data.DataLoader(range(1000)), ckpt_path="last")  # type: ignore[arg-type]

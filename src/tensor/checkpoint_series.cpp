@@ -21,7 +21,8 @@ constexpr std::string_view kClaimPrefix = ".headrace-v1-step-";
 constexpr std::string_view kClaimText =
     "Headrace saved this step, and may remove it. To keep the step for good, delete this file.\n";
 constexpr size_t kSaveIdLength = 16;
-constexpr size_t kKnownSteps = 32;
+/// Beyond those that are kept.
+constexpr int64_t kKnownSteps = 32;
 constexpr int kSeriesThreads = 32;
 /// Each may hold a step's metadata.
 constexpr int kInspectingThreads = 4;
@@ -145,7 +146,7 @@ std::shared_ptr<const DcpFileEnds> CheckpointSeries::files_named_by(int64_t step
   auto files = std::make_shared<const DcpFileEnds>(check_dcp_metadata(read.bytes));
   const std::lock_guard lock(mutex_);
   known_[step] = {metadata.version, files};
-  if (known_.size() > kKnownSteps) known_.erase(known_.begin());
+  if (std::ssize(known_) - kKnownSteps > keep_.value_or(0)) known_.erase(known_.begin());
   return files;
 }
 
@@ -286,42 +287,54 @@ SaveOptions CheckpointSeries::begin(int64_t step, SaveOptions options, const IoC
   return options;
 }
 
+void CheckpointSeries::remove_old(const StepFolder& saved, int64_t step, const Listing& listing,
+                                  const IoContext& io) {
+  std::vector<int64_t> steps;
+  if (keep_) {
+    for (const auto& [claimed, ids] : listing.claims) steps.push_back(claimed);
+  } else {
+    steps = unsettled_steps(listing, io);
+  }
+  std::ranges::reverse(steps);
+  std::vector<std::optional<StepFolder>> folders(steps.size());
+  parallel_for(steps.size(), kInspectingThreads, [&](size_t i) {
+    try_to_clear(folder_of(steps[i]),
+                 [&] { folders[i] = steps[i] == step ? saved : inspect(steps[i], io); });
+  });
+  int64_t later_complete = 0;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    std::optional<StepFolder>& inspected = folders[i];
+    if (!inspected) continue;
+    StepFolder& folder = *inspected;
+    try_to_clear(folder.location, [&] {
+      const SaveIds& ids = listing.claims.at(steps[i]);
+      const bool is_own = folder.was_saved_by(ids);
+      if (is_own && keep_ && later_complete >= *keep_ && steps[i] != step) {
+        // From here on it is invisible, and the rest counts as a failed save's.
+        root_.store->remove(folder.location.child(kDcpMetadataName).key, io);
+        folder.has_metadata = false;
+        folder.named = nullptr;
+      } else {
+        later_complete += is_own && folder.is_complete() ? 1 : 0;
+        if (steps[i] > step) return;  // Its save may be running.
+      }
+      for (const std::string& id : clear_unused(folder, ids, io)) {
+        root_.store->remove(claim_of(steps[i], id).key, io);
+      }
+    });
+  }
+}
+
 void CheckpointSeries::finish(int64_t step, const IoContext& io) {
-  if (const StepFolder saved = inspect(step, io); !saved.is_complete()) {
+  const StepFolder saved = inspect(step, io);
+  if (!saved.is_complete()) {
     fail(ErrorKind::kUnavailable,
          "{}: the save is not complete, since {}; do all ranks, and no other job, save to this "
          "folder?",
          saved.location.url(), saved.has_metadata ? saved.damage : "its metadata is missing");
   }
   try_to_clear(root_, [&] {
-    const Listing listing = list(io);
-    std::vector<int64_t> steps;
-    if (keep_) {
-      for (const auto& [claimed, ids] : listing.claims) steps.push_back(claimed);
-    } else {
-      steps = unsettled_steps(listing, io);
-    }
-    std::ranges::reverse(steps);
-    int64_t later_complete = 0;
-    for (const int64_t each : steps) {
-      try_to_clear(folder_of(each), [&] {
-        const SaveIds& ids = listing.claims.at(each);
-        StepFolder folder = inspect(each, io);
-        const bool is_own = folder.was_saved_by(ids);
-        if (is_own && keep_ && later_complete >= *keep_ && each != step) {
-          // From here on it is invisible, and the rest counts as a failed save's.
-          root_.store->remove(folder.location.child(kDcpMetadataName).key, io);
-          folder.has_metadata = false;
-          folder.named = nullptr;
-        } else {
-          later_complete += is_own && folder.is_complete() ? 1 : 0;
-          if (each > step) return;  // Its save may be running.
-        }
-        for (const std::string& id : clear_unused(folder, ids, io)) {
-          root_.store->remove(claim_of(each, id).key, io);
-        }
-      });
-    }
+    remove_old(saved, step, list(io), io);
     // Only a local claim passes through a temporary file.
     if (!root_.store->capabilities().remote) {
       root_.store->abort_uploads(

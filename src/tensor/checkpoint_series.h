@@ -58,11 +58,14 @@ class CheckpointSeries {
   /// Removes the files and uploads of the saves that the folder's checkpoint does not use, and
   /// returns their ids.
   SaveIds clear_unused(const StepFolder& folder, SaveIds ids, const IoContext& io) const;
+  /// Removes what `finish` does, given the complete folder of its step.
+  void remove_old(const StepFolder& saved, int64_t step, const Listing& listing,
+                  const IoContext& io);
 
   const Location root_;
   const std::optional<int64_t> keep_;
   std::mutex mutex_;
-  /// Of the last few steps, since the metadata of a large job takes seconds to read.
+  /// Of the last steps, since the metadata of a large job takes seconds to read.
   std::map<int64_t, KnownMetadata> known_;
 };
 

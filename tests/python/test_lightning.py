@@ -18,6 +18,7 @@ from lightning.pytorch.plugins.io import AsyncCheckpointIO, TorchCheckpointIO
 from lightning.pytorch.strategies import FSDPStrategy, ModelParallelStrategy
 from states import assert_same
 from torch.distributed.fsdp import fully_shard
+from torch.utils.data import DataLoader
 
 import headrace as hr
 from headrace.lightning import CheckpointIO, _internals
@@ -56,10 +57,11 @@ def fit(url, epochs, plugin=None, **options):
         max_epochs=epochs,
         accelerator="cpu",
         logger=False,
+        use_distributed_sampler=False,
         enable_progress_bar=False,
         enable_model_summary=False,
         **options,
-    ).fit(model, list(torch.arange(32.0).view(2, 2, 8) / 32), ckpt_path="last")
+    ).fit(model, DataLoader(torch.arange(32.0).view(4, 8) / 32, 2), ckpt_path="last")
     return model.losses
 
 
@@ -140,7 +142,9 @@ def fit_sharded(kind, environment, folder, run):
 
     rank, start = str(dist.get_rank()), os.getcwd()
     launch = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": "4", "TORCHELASTIC_RUN_ID": "1"}
-    with mock.patch.dict(os.environ, environment | launch):
+    # torch loads meta.pt, under weights_only.
+    allowed = torch.serialization.safe_globals([argparse.Namespace])
+    with mock.patch.dict(os.environ, environment | launch), allowed:
         whole = fit_on_ranks(str(folder / "whole"), 4, "first")
         first = fit_on_ranks("s3://bucket/run", 2, "first")
         if kind != "full" and rank == "0":

@@ -91,6 +91,22 @@ TEST(CheckpointSeries, ALaterStepThatIsBeingSavedIsLeftAlone) {
   EXPECT_THAT(steps_in(dir), testing::ElementsAre(5, 9));
 }
 
+TEST(CheckpointSeries, ASaveReadsNoMetadataButItsOwnHoweverManyAreKept) {
+  const test::TempDir dir;
+  std::atomic<int> reads = 0;
+  const auto count = [&](auto operation, auto&) { reads += operation == "read" ? 1 : 0; };
+  CheckpointSeries series(test::WrappedStore::at(dir.path(), count), 40);
+  for (int64_t step = 1; step <= 45; ++step) {
+    State state;
+    state.values["step"] = Value::of_int(step);
+    const SaveOptions options = series.begin(step, {.sync = false}, {});
+    save_checkpoint(open_location(series.folder_of(step).url()), Format::kDcp, state, options, {});
+    series.finish(step, {});
+  }
+  EXPECT_EQ(reads, 45);
+  EXPECT_EQ(steps_in(dir).size(), 40);
+}
+
 TEST(CheckpointSeries, ARefusedRemovalFailsNoSave) {
   const test::TempDir dir;
   const Location refusing = test::WrappedStore::at(dir.path(), [](auto operation, auto&) {

@@ -9,7 +9,7 @@ import contextlib
 import contextvars
 import io
 import os
-import uuid
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -118,19 +118,19 @@ def _reading_from(url: str, options: dict[str, Any]) -> Iterator[None]:
 def _fetch(url: str, file: Path, options: dict[str, Any]) -> None:
     """Brings the rest of a sharded checkpoint, or the whole of any other, to `file`."""
     storage_options = options["storage_options"]
-    if file != Path(url):
-        checkpoint = hr.open(url, storage_options=storage_options)
-        if _REST_KEY in checkpoint.tensors:
+    is_sharded = file != Path(url)
+    checkpoint = hr.open(url, storage_options=storage_options) if is_sharded else None
+    # Hosts may share their working folder, and Headrace takes "s3:/bucket" for a mistyped URL.
+    with tempfile.TemporaryDirectory(prefix=".headrace-", dir=".") as folder:
+        arriving = Path(folder, file.name)
+        if checkpoint is not None and _REST_KEY in checkpoint.tensors:
             rest = hrt.load(checkpoint, keys=[_REST_KEY], verify=options["verify"])[_REST_KEY]
-            # Hosts may share their working folder.
-            arriving = file.with_suffix(f".{uuid.uuid4().hex}")
-            file.parent.mkdir(parents=True, exist_ok=True)
             arriving.write_bytes(rest.numpy().tobytes())
-            arriving.replace(file)
-            return
-        url = f"{url}/{SHARDED_REST_NAME}"
-    # As an absolute path, "s3:/bucket" is not taken for a mistyped URL.
-    hr.download(url, file.parent.absolute(), progress=False, storage_options=storage_options)
+        else:
+            source = f"{url}/{SHARDED_REST_NAME}" if is_sharded else url
+            hr.download(source, folder, progress=False, storage_options=storage_options)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        arriving.replace(file)
 
 
 def _load_sharded(

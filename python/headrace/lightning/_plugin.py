@@ -20,7 +20,9 @@ class CheckpointIO(TorchCheckpointIO):
     through fsspec, which does not get them.
     """
 
-    def __init__(self, *, storage_options: StorageOptions | None = None, verify: bool = True):
+    def __init__(
+        self, *, storage_options: StorageOptions | None = None, verify: bool = True
+    ) -> None:
         super().__init__()
         self.options: dict[str, Any] = {
             "storage_options": text_options(storage_options),
