@@ -29,7 +29,7 @@ void add_workload(Command& parent, const bench::Workload& workload) {
   for (const bench::Loader& loader : workload.loaders) loaders.push_back(loader.name);
   command.group("Arms, the loaders that take turns");
   command.option("--loaders", "A,B",
-                 "From " + join(loaders, ", ") + " (default: " + bench::kDefaultLoaders + ")",
+                 "From " + join(loaders, ", ") + " (default: " + workload.default_loaders + ")",
                  setter("loaders"));
   command.option("--arm", "YAML", "One more arm, such as '{name: mine, function: my.py:load}'",
                  [&arms = arguments->extra_arms](const std::string& text) {
@@ -45,9 +45,9 @@ void add_workload(Command& parent, const bench::Workload& workload) {
   add_session_flags(command, arguments->session);
   command.option("--name", "TEXT", "The case's name in reports", draft.name);
 
-  command.action([arguments](const std::stop_token& stop) {
+  command.action([arguments, &workload](const std::stop_token& stop) {
     bench::CaseDraft point = arguments->draft;
-    if (point.arms.empty()) point.set("loaders", bench::kDefaultLoaders);
+    if (point.arms.empty()) point.set("loaders", workload.default_loaders);
     point.arms.insert(point.arms.end(), arguments->extra_arms.begin(), arguments->extra_arms.end());
     const bench::Suite suite{point.workload, {point}};
     return bench::run_session(suite.name, bench::expand(suite), arguments->session, stop)

@@ -10,7 +10,6 @@
 namespace headrace::bench {
 
 inline constexpr size_t kMaxCases = 10'000;
-inline constexpr const char* kDefaultLoaders = "headrace,ceiling";
 
 /// An arm as the user wrote it. Every value is one string, except the words of a command.
 using ArmDraft = std::map<std::string, std::vector<std::string>>;

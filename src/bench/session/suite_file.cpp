@@ -141,7 +141,7 @@ class SuiteReader {
     const std::vector<Key> keys = with_structural_keys(keys_of(workload));
     for (const Key& key : keys) entries.insert(defaults.extract(key.name));
 
-    if (!entries.contains("loaders")) draft.set("loaders", kDefaultLoaders);
+    if (!entries.contains("loaders")) draft.set("loaders", workload.default_loaders);
     for (const auto& pair : entries) {
       const Entry& entry = pair.second;
       const Key& key = with_context(

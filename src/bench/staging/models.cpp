@@ -15,6 +15,7 @@ std::vector<Model> known_models() {
   using enum Architecture;
   return {
       {"tiny", kLlama, 2, 256, 1024, 8, 4, 2048},
+      {"mini", kLlama, 2, 1024, 4096, 16, 8, 4096},
       {"small", kLlama, 6, 2048, 8192, 32, 8, 32000},
       {"gpt2", kGpt2, 12, 768, 3072, 12, 12, 50257},
       {"mistral-7b", kLlama, 32, 4096, 14336, 32, 8, 32000},

@@ -27,6 +27,7 @@ const std::vector<Workload>& workloads() {
       weights_workload(),
       checkpoint_workload(),
       ingest_workload(),
+      train_workload(),
   };
   return all;
 }

@@ -26,6 +26,7 @@ struct Workload {
   /// Beside the common keys; one with the name of a common key replaces it.
   std::vector<Key> keys;
   std::vector<Loader> loaders;
+  std::string default_loaders = "headrace,ceiling";
   std::vector<MetricColumn> metrics;
   /// Checks the case and reads no more than the source's metadata.
   std::unique_ptr<Job> (*plan)(const Case& point, const std::stop_token& stop) = nullptr;
@@ -53,5 +54,6 @@ std::vector<Key> keys_of(const Workload& workload);
 Workload weights_workload();
 Workload checkpoint_workload();
 Workload ingest_workload();
+Workload train_workload();
 
 }  // namespace headrace::bench
