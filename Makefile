@@ -135,11 +135,11 @@ test-vllm: vllm-env
 	$(WITH_MINIO) build-vllm/bin/pytest -q -ra -m vllm tests/python/test_vllm.py
 
 # IMAGES may be class folders of real images.
-IMAGES ?= images:6000
+IMAGES ?= images:3000
 bench: dev $(VENV)/peers
 	$(VENV)/bin/headrace run figures-tensors
-	scripts/with-minio $(VENV)/bin/headrace run figures-tensors --only 'weights/*' --store s3://bench/ \
-		--set repeats=5
+	scripts/with-minio $(VENV)/bin/headrace run figures-tensors --only weights-loopback \
+		--store s3://bench/ --set loaders=headrace-torch,ceiling,download
 	$(VENV)/bin/headrace run figures-images --set source=$(IMAGES)
 
 check-all: dev $(VENV)/peers test-no-unity test-tsan test-vllm test-wheels fuzz

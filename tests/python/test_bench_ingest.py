@@ -65,9 +65,10 @@ def test_every_format_verifies_and_reports_its_metrics(bench):
         assert run["metrics"]["batch_wait_p50"] <= run["metrics"]["batch_wait_p99"]
         assert run["metrics"]["images_per_cpu_second"] == pytest.approx(COUNT / run["cpu_seconds"])
     assert card.count("headrace: the bottleneck is") == 4
-    # One request for each image and one row of padding; s3_url lists once, jpeg on each rank.
+    # One request for each image and one row of padding; a listing takes two, which s3_url makes
+    # once and jpeg on each rank.
     by_url, by_folder = (only_run(arms["headrace"])["store"]["requests"] for arms in cases[:2])
-    assert (by_url, by_folder) == (COUNT + 2, COUNT + 3)
+    assert (by_url, by_folder) == (COUNT + 3, COUNT + 5)
 
 
 @pytest.mark.parametrize("format", ["tar", "parquet"])

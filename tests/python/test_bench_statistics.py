@@ -26,9 +26,11 @@ for line in sys.stdin:
 def verdict(cli, tmp_path):
     """Benchmarks two arms, and says how the second fares."""
 
-    def run(a, b, *args):
-        arms = [f"--arm={json.dumps(arm)}" for arm in (a | {"name": "a"}, b | {"name": "b"})]
-        cli("bench", "weights", "model:tiny", "--loaders=ceiling", *arms, *args, "--out", tmp_path)
+    def run(a, b, **keys):
+        case = {"workload": "weights", "source": "model:tiny", **keys}
+        case["loaders"] = [a | {"name": "a"}, b | {"name": "b"}]
+        (tmp_path / "suite.yaml").write_text(json.dumps({"cases": [case]}))
+        cli("run", tmp_path / "suite.yaml", "--out", tmp_path)
         return cli("compare", tmp_path, "--arms", "a,b").stdout.splitlines()[0].partition(": ")[2]
 
     return run
@@ -56,7 +58,7 @@ def test_detect_catches_the_slowdown_that_it_was_asked_for(verdict):
     def slowed(factor):
         return {"command": [sys.executable, "-IS", "-c", SLOWED_WORKER, str(PROGRAM), str(factor)]}
 
-    verdicts = [verdict(slowed(1), slowed(1.05), "--detect", 5) for _ in range(10)]
+    verdicts = [verdict(slowed(1), slowed(1.05), detect=5) for _ in range(10)]
     print(verdicts)
     # At the 95% that it aims for, three or more misses come once in 90 tries.
     assert verdicts.count("slower") >= 8

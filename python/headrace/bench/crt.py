@@ -15,6 +15,7 @@ class Crt(Driver):
 
     packages = ("awscrt",)
     GIGABITS = 100
+    PART_BYTES = 8 << 20  # Its own choice is larger, which leaves a few GB with few connections.
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -47,6 +48,7 @@ class Crt(Driver):
             tls_connection_options=io.ClientTlsContext(tls).new_connection_options()
             if secure
             else None,
+            part_size=self.PART_BYTES,
             throughput_target_gbps=self.GIGABITS / setup.local_size,
             max_active_connections_override=connections and max(1, connections // setup.local_size),
         )

@@ -13,8 +13,10 @@
 namespace headrace::bench {
 namespace {
 
-/// The share of requests from which their failing is the limit.
-constexpr double kManyRequests = 0.1;
+/// The shares of requests from which their failing is the limit. A client that is throttled sends
+/// fewer at once, so a few such replies cost much.
+constexpr double kManyThrottled = 0.02;
+constexpr double kManyRetried = 0.1;
 /// What a loader pays whatever the size, to list and to read headers: so many round trips, or so
 /// long.
 constexpr double kRoundTripsToStart = 5;
@@ -51,13 +53,13 @@ double retried_share(const ArmResult& arm) {
 }
 
 std::optional<Limit> limit_by_failures(const ArmResult& arm) {
-  if (const Throttling found = throttling_of(arm); found.share() >= kManyRequests) {
+  if (const Throttling found = throttling_of(arm); found.share() >= kManyThrottled) {
     return Limit{"throttling by the store",
                  fmt::format("it refused {} of the requests of {} with status {}",
                              format_share(found.share()), arm.loader, found.status),
                  "make fewer and larger requests, or spread the objects over more prefixes"};
   }
-  if (retried_share(arm) < kManyRequests) return std::nullopt;
+  if (retried_share(arm) < kManyRetried) return std::nullopt;
   return Limit{
       "requests that fail",
       fmt::format("{} of those of {} are retries", format_share(retried_share(arm)), arm.loader),
@@ -164,7 +166,14 @@ std::string answer_of(const CaseResult& result) {
         "No loader was measured, since {} {}; mend the cause that it gives, and run again.",
         arm.loader, arm.status == ArmStatus::kFailed ? "failed" : "was skipped");
   }
-  return "No loader was measured; name one in the loaders.";
+  const ArmResult* ceiling = best_ceiling(result);
+  if (ceiling == nullptr) return "Nothing was measured.";
+  const double rate =
+      static_cast<double>(ceiling->runs[0].logical_bytes) / *median_of(*ceiling, run_seconds);
+  return fmt::format(
+      "The store and this machine allow {}/s to a bare transfer ({}); add a loader to see how near "
+      "it comes.",
+      format_bytes(rate), ceiling->loader);
 }
 
 std::vector<std::string> trouble_with_store(const CaseResult& result) {

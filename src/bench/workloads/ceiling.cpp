@@ -22,8 +22,7 @@ constexpr double kNearSeconds = 0.005;
 // Requests in flight for each host.
 constexpr int kLocalReadsInFlight = 16;
 constexpr int kFarReadsInFlight = 128;
-constexpr int kFarSmallReadsInFlight = 512;
-constexpr int kMostReadsInFlight = 1024;
+constexpr int kMostReadsInFlight = 512;
 /// Beyond this time to the first byte, the requests in flight grow in step with it.
 constexpr double kFarSeconds = 0.04;
 
@@ -149,9 +148,9 @@ class CeilingWorker : public NativeWorker {
     if (latency < kNearSeconds) {
       return store_->capabilities().remote ? near_server_requests() : kLocalReadsInFlight;
     }
-    const int least = small_reads ? kFarSmallReadsInFlight : kFarReadsInFlight;
-    return static_cast<int>(
-        std::clamp<double>(least * latency / kFarSeconds, least, kMostReadsInFlight));
+    if (small_reads) return kMostReadsInFlight;
+    return static_cast<int>(std::clamp<double>(kFarReadsInFlight * latency / kFarSeconds,
+                                               kFarReadsInFlight, kMostReadsInFlight));
   }
 
   void add_pieces(const std::string& key, uint64_t offset, uint64_t length, uint64_t read_size) {

@@ -1,6 +1,7 @@
 """Stock torch over fsspec."""
 
 import importlib
+import inspect
 from typing import Any
 
 import fsspec
@@ -54,12 +55,15 @@ class Default(CheckpointDriver):
 
 
 class Tuned(Default):
-    """Little read-ahead, which otherwise fetches 50 MiB for each small item, and writer threads."""
+    """Writer threads; and little read-ahead where the reader would fetch 50 MiB for each item."""
 
     READ_AHEAD = 256 << 10
     WRITER_THREADS = 8
 
     def tuning(self, setup: Setup) -> dict[str, Any]:
+        in_batches = "batched" in inspect.signature(FsspecReader).parameters
+        if in_batches or setup.message["format"] != "dcp":
+            return {}
         name = {"s3": "default_block_size", "gs": "block_size"}.get(clients.split_url(setup.url)[0])
         return {name: self.READ_AHEAD} if name and setup.params["operation"] == "load" else {}
 

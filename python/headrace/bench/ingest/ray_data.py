@@ -2,6 +2,7 @@
 
 import functools
 import io
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -26,6 +27,11 @@ class RayDataDriver(IngestDriver):
     def check(cls, setup: Setup) -> None:
         if setup.params["format"] not in cls.formats:
             raise Unsupported(f"it reads only {' and '.join(cls.formats)}")
+
+    @classmethod
+    def waiting_cpus(cls, setup: Setup) -> int:
+        """The logical CPUs that its tasks and actors hold while they wait, beyond the cores."""
+        return 0
 
     @classmethod
     def dataset(cls, setup: Setup, transform: str) -> ray.data.Dataset:
@@ -76,6 +82,11 @@ class RayData(RayDataDriver):
     packages = ("torchvision", "pillow", "pyarrow", "obstore")
     in_float = True
     ROWS_IN_BATCH = 32
+
+    @classmethod
+    def waiting_cpus(cls, setup: Setup) -> int:
+        # `download` holds one for its planner and one for each reader, which would idle the cores.
+        return 1 + setup.params.get("workers", len(os.sched_getaffinity(0)))
 
     @classmethod
     def check(cls, setup: Setup) -> None:

@@ -92,10 +92,11 @@ def start_nodes(setup: Setup) -> Any:
 
 
 @contextmanager
-def connected(setup: Setup) -> Iterator[None]:
+def connected(setup: Setup, waiting_cpus: int) -> Iterator[None]:
+    """A private node has `waiting_cpus` logical CPUs beyond its cores and the ranks' own."""
     nodes = None
     if ray_cluster.address() or setup.params["nodes"] == "uniform":
-        ray_cluster.connect(setup.world_size, **_internals.ray_settings(SETTINGS))
+        ray_cluster.connect(setup.world_size + waiting_cpus, **_internals.ray_settings(SETTINGS))
     else:
         nodes = start_nodes(setup)
         ray.init(nodes.address, log_to_driver=False)

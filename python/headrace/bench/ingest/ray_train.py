@@ -83,7 +83,8 @@ class UnderTrainer(Driver):
         setup, params = self.setup, self.setup.params
         if setup.storage_options.get("endpoint_url", "").startswith("http://"):
             os.environ["AWS_ALLOW_HTTP"] = "true"  # For obstore, under Ray Data's `download`.
-        self.resources.enter_context(ray_nodes.connected(setup))
+        waiting_cpus = self.rank_driver.waiting_cpus(setup) if self.has_dataset else 0
+        self.resources.enter_context(ray_nodes.connected(setup, waiting_cpus))
         resources = ray_nodes.trainer_resources(setup)
         bundle = {name: amount for name, amount in resources.items() if amount}
         # Ray Train would wait for ever for resources that never come.

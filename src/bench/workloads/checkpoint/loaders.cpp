@@ -26,7 +26,7 @@ Loader stock_torch_loader() {
           .driver = "headrace.bench.checkpoint.dcp_fsspec:Default",
           .packages = "torch s3fs gcsfs",
           .over_read_cause =
-              "fsspec reads 50 MiB ahead of each stored item; dcp-fsspec turns that down"};
+              "fsspec reads 50 MiB ahead; for older releases of torch, dcp-fsspec turns that down"};
 }
 
 std::vector<Loader> checkpoint_loaders() {
