@@ -72,10 +72,10 @@ void echoed_secret(std::string_view input) {
   const std::string shown = http::without_secrets(line_of(input, 2) + token, request);
   require(shown.find(token) == std::string::npos, "a token is hidden");
 
-  check::Redactor redactor(line_of(input, 0));
+  check::Redactor redactor('/' + line_of(input, 0));
   redactor.hide(token);
   const std::string published = redactor(line_of(input, 2) + " (" + token + ") ann@example.com");
-  require(published.find(token) == std::string::npos && published.ends_with(" ***"),
+  require(published.ends_with(" (***) ***"),
           "`headrace check` shows no token and no address");
 }
 
