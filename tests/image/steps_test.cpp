@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
+#include "allocations.h"
 #include "base/error.h"
 #include "image/steps/runner.h"
 
@@ -101,6 +102,31 @@ TEST(Steps, EveryTargetGivesTheScalarBits) {
     }
   }
   hwy::SetSupportedTargetsForTest(0);
+}
+
+TEST(Steps, AllocateNothingOnceTheyHaveSeenSuchImages) {
+  const Size size{24, 24};
+  const Transform view{.height = size.height,
+                       .width = size.width,
+                       .steps = {random_choice(resizing_steps(size)),
+                                 random_choice(other_steps(), {}, 3), center_crop(size), erase()}};
+  const Transform transform{.views = {view, view}};
+  const Extent extent{50, 40};
+  Random random(3);
+  std::vector<Pixel> pixels = random_pixels({extent.width, extent.height + 1}, random);
+  std::vector<std::byte> output(transform.image_bytes());
+  Runner runner(transform);
+  const auto count_allocations = [&] {
+    const size_t before = test::allocations_of_this_thread();
+    for (uint64_t seed = 0; seed < 100; ++seed) {
+      runner.draw(extent, seed);
+      const Rect area = runner.locate({}, 1);
+      runner.run(PixelRows{pixels.data(), 50}.from(area.x, area.y), {output.data()});
+    }
+    return test::allocations_of_this_thread() - before;
+  };
+  EXPECT_GT(count_allocations(), 0);
+  EXPECT_EQ(count_allocations(), 0);
 }
 
 TEST(Steps, ResizingKeepsAFlatColourAtAnyScale) {

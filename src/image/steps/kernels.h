@@ -1,6 +1,6 @@
 #pragma once
 
-#include "image/steps/weights.h"
+#include "image/steps/plan.h"
 
 // The inner loops of the steps. Every instruction set gives the same bits.
 namespace headrace::image::steps {
@@ -36,9 +36,6 @@ struct WarpJob {
 };
 
 struct Kernels {
-  /// `source` starts at the pixel `begin` of the filtered axis.
-  void (*filter_across)(PixelRows source, const Weights& weights, Image result);
-  void (*filter_down)(PixelRows source, const Weights& weights, Image result);
   void (*warp)(const WarpJob& job);
 
   // These three give plain + factor * (pixel - plain).

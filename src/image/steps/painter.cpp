@@ -5,11 +5,12 @@
 
 #include "base/error.h"
 #include "base/units.h"
+#include "image/steps/filter_kernels.h"
 
 namespace headrace::image::steps {
 namespace {
 
-/// Past this many, what the kernels lose in rounding each product could add up to a level.
+/// Past this many, what the kernels lose in rounding each product could add up to half a level.
 constexpr int kMaxRoundedTaps = 128;
 
 constexpr GreyRule kPillowGrey{{19595.0F / 65536, 38470.0F / 65536, 7471.0F / 65536}, 0.5F};
@@ -17,12 +18,13 @@ constexpr GreyRule kTensorGrey{{0.2989F, 0.587F, 0.114F}, 0};
 
 Pixel to_pixel(Color color) { return color[0] | color[1] << 8 | color[2] << 16; }
 
-/// Output `i` of `weights`, over source pixels that lie `stride` apart.
-Pixel filter_exactly(const Weights& weights, int i, const Pixel* source, size_t stride) {
+/// Output `i` of `weights`, over source pixels that lie `stride` apart and are xored with `mask`.
+Pixel filter_exactly(const Weights& weights, int i, const Pixel* source, size_t stride,
+                     Pixel mask) {
   std::array<int, 3> sums{};
   for (int t = 0; t < weights.taps; ++t) {
-    const Pixel pixel = source[(weights.first[i] + t) * stride];
-    const int weight = static_cast<int16_t>(weights.weight(t)[i]);
+    const Pixel pixel = source[(weights.first[i] + t) * stride] ^ mask;
+    const int weight = static_cast<int16_t>(weights.of(i)[t]);
     for (int c = 0; c < 3; ++c) sums[c] += static_cast<int>(pixel >> 8 * c & 0xff) * weight;
   }
   Color color{};
@@ -96,22 +98,22 @@ Image Painter::fresh(Extent size) {
 
 // Across first and clipped in between, as in Pillow: with sharp edges the order shows.
 void Painter::filter(PixelRows source, const Weights& x, const Weights& y) {
-  const Image middle = fresh({x.outputs, y.length});
+  check({x.outputs, y.length});
+  const PixelRows middle = canvases_[++turn_ % 2].reset(round_up(x.outputs, kMaxLanes), y.length);
   if (x.taps <= kMaxRoundedTaps) {
-    kernels().filter_across(source, x, middle);
+    filter_across(source, x, y.length, middle, band_);
   } else {
-    for (size_t i = 0; i < middle.size(); ++i) {
-      middle.data[i] =
-          filter_exactly(x, static_cast<int>(i % x.outputs), source.row(i / x.outputs), 1);
+    for (int row = 0; row < y.length; ++row) {
+      for (int i = 0; i < x.outputs; ++i) {
+        middle.row(row)[i] = filter_exactly(x, i, source.row(row), 1, 0) ^ kCentred;
+      }
     }
   }
   image_ = fresh({x.outputs, y.outputs});
-  if (y.taps <= kMaxRoundedTaps) {
-    kernels().filter_down(middle.rows(), y, image_);
-  } else {
-    for (size_t i = 0; i < image_.size(); ++i) {
-      image_.data[i] = filter_exactly(y, static_cast<int>(i / x.outputs),
-                                      middle.data + i % x.outputs, x.outputs);
+  if (y.taps <= kMaxRoundedTaps) return filter_down(middle, y, x.outputs, image_.rows());
+  for (int row = 0; row < y.outputs; ++row) {
+    for (int i = 0; i < x.outputs; ++i) {
+      image_.rows().row(row)[i] = filter_exactly(y, row, middle.data + i, middle.stride, kCentred);
     }
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "image/steps/kernels.h"
+#include "image/steps/weights.h"
 
 namespace headrace::image::steps {
 
@@ -39,6 +40,7 @@ class Painter {
   Image image_;
   std::array<Canvas, 2> canvases_;
   size_t turn_ = 0;
+  Canvas band_;
   Weights x_;
   Weights y_;
   std::array<std::vector<float>, 2> kernels_;

@@ -112,6 +112,7 @@ void Weights::reset(int output_count, int from, int end, int most_taps) {
   length = end - from;
   taps = std::min(most_taps, length);
   first.resize(round_up(outputs, kMaxLanes));
+  std::fill(first.begin() + outputs, first.end(), 0);
   weights_.assign(first.size() * taps, 0);
   shares_.resize(taps);
 }
@@ -119,19 +120,18 @@ void Weights::reset(int output_count, int from, int end, int most_taps) {
 void Weights::set(int output, int from, std::span<const float> shares) {
   // Every output has `taps`, so those near the end start early, with weights of zero.
   const int start = std::min(from - begin, length - taps);
-  std::fill(first.begin() + output,
-            output == outputs - 1 ? first.end() : first.begin() + output + 1, start);
+  first[output] = start;
   double total = 0;
   for (const float share : shares) total += share;
   // Rounding the running sum keeps the total exact. The offset keeps it positive.
   const double unit = kOne / total;
   double sum = kOne + 0.5;
   int given = kOne;
-  uint32_t* word = &weights_[(from - begin - start) * first.size() + output];
+  uint32_t* word = &weights_[static_cast<size_t>(output) * taps + (from - begin - start)];
   for (size_t t = 0; t < shares.size(); ++t) {
     sum += shares[t] * unit;
     const int weight = static_cast<int>(sum) - given;
-    word[t * first.size()] = static_cast<uint16_t>(weight) * 0x10001U;
+    word[t] = static_cast<uint16_t>(weight) * 0x10001U;
     given += weight;
   }
 }
@@ -152,32 +152,35 @@ void Weights::assign(const AxisMap& axis, const Mapping& mapping, const StoredAx
   const auto center = [&](int i) {
     return origin + (static_cast<double>(view.output_begin + i) + 0.5) * step;
   };
-  // A pixel on the very edge of a box is in or out as Pillow's rounding has it.
-  const bool is_box = mapping.interpolation == Interpolation::kBox;
-  const auto distance = [&](int pixel, int i) { return (pixel - center(i) + 0.5) * (1 / stretch); };
-  const auto low = [&](int i) {
-    const int pixel = std::max(static_cast<int>(center(i) - radius + 0.5), 0);
-    return is_box && stretch > 1 && distance(pixel, i) <= -0.5 ? pixel + 1 : pixel;
-  };
-  const auto high = [&](int i) {
-    const int end = std::min(static_cast<int>(center(i) + radius + 0.5), limit);
-    return is_box && stretch > 1 && distance(end - 1, i) > 0.5 ? end - 1 : end;
-  };
+  const double shrink = 1 / stretch;
+  const auto distance = [&](int pixel, int i) { return (pixel - center(i) + 0.5) * shrink; };
   const auto stored_begin = [&](int from, int to) {
     return stored.mirrored ? reduced_extent(stored) - base - to : base + from;
   };
 
   int most_taps = 0;
-  for (int i = 0; i < axis.outputs; ++i) most_taps = std::max(most_taps, high(i) - low(i));
-  const int from = stored_begin(low(0), high(axis.outputs - 1));
-  reset(axis.outputs, from, from + high(axis.outputs - 1) - low(0), most_taps);
+  reaches_.resize(axis.outputs);
+  for (int i = 0; i < axis.outputs; ++i) {
+    int low = std::max(static_cast<int>(center(i) - radius + 0.5), 0);
+    int high = std::min(static_cast<int>(center(i) + radius + 0.5), limit);
+    if (mapping.interpolation == Interpolation::kBox) {
+      // A pixel on the box's very edge is in or out as Pillow's rounding has it.
+      if (high - low > 1 && distance(low, i) <= -0.5) ++low;
+      if (high - low > 1 && distance(high - 1, i) > 0.5) --high;
+    }
+    reaches_[i] = {low, high};
+    most_taps = std::max(most_taps, high - low);
+  }
+  const int from = stored_begin(reaches_.front()[0], reaches_.back()[1]);
+  reset(axis.outputs, from, from + reaches_.back()[1] - reaches_.front()[0], most_taps);
   for (int slot = 0; slot < outputs; ++slot) {
     const int i = axis.flip ? outputs - 1 - slot : slot;
-    const std::span shares(shares_.data(), high(i) - low(i));
-    sample_filter(mapping.interpolation, static_cast<float>((low(i) + 0.5 - center(i)) / stretch),
-                  static_cast<float>(1 / stretch), shares);
+    const auto [low, high] = reaches_[i];
+    const std::span shares(shares_.data(), high - low);
+    sample_filter(mapping.interpolation, static_cast<float>(distance(low, i)),
+                  static_cast<float>(shrink), shares);
     if (stored.mirrored) std::ranges::reverse(shares);
-    set(slot, stored_begin(low(i), high(i)), shares);
+    set(slot, stored_begin(low, high), shares);
   }
 }
 
@@ -219,7 +222,7 @@ void Weights::assign(std::span<const float> kernel, int extent, Border border) {
     const std::span shares(shares_.data(), std::min(i + reach + 1, extent) - from);
     if (i > reach && i + reach < extent - 1) {  // The same as the last, one pixel on.
       first[i] = from;
-      for (int t = 0; t < taps; ++t) weights_[t * first.size() + i] = weight(t)[reach];
+      std::copy_n(of(reach), taps, &weights_[static_cast<size_t>(i) * taps]);
       continue;
     }
     std::ranges::fill(shares, 0);

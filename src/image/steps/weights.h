@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <vector>
 
@@ -33,7 +34,7 @@ struct StoredAxis {
   int reduction = 1;
 };
 
-/// A linear filter along one axis. Output `i` is the sum over `t` of `weight(t)[i] / kOne` times
+/// A linear filter along one axis. Output `i` is the sum over `t` of `of(i)[t] / kOne` times
 /// source pixel `begin + first[i] + t`. Unlike `Filter`'s, these weights may be negative.
 class Weights {
  public:
@@ -44,13 +45,15 @@ class Weights {
   void assign(std::span<const float> kernel, int extent, Border border);
 
   /// Both halves of a word are the same 16-bit weight, which scales two channels at once.
-  const uint32_t* weight(int tap) const { return weights_.data() + tap * first.size(); }
+  const uint32_t* of(int output) const {
+    return weights_.data() + static_cast<size_t>(output) * taps;
+  }
 
   int outputs = 0;
   int begin = 0;   ///< The first source pixel that any output uses.
   int length = 0;  ///< How many are used, from `begin` on.
   int taps = 0;
-  /// For each output. The last is repeated up to a multiple of kMaxLanes.
+  /// For each output, and then for some without weights up to a multiple of kMaxLanes.
   std::vector<int32_t> first;
 
  private:
@@ -61,6 +64,7 @@ class Weights {
 
   std::vector<uint32_t> weights_;
   std::vector<float> shares_;
+  std::vector<std::array<int, 2>> reaches_;  ///< Of each output: its first pixel, and its end.
 };
 
 /// The pixel that stands at `at` on an axis of `extent` whose border is not a constant.

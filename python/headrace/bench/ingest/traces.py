@@ -23,8 +23,9 @@ def lines_of(image: np.ndarray) -> np.ndarray:
     return image[:, :: max(1, image.shape[1] // LINES)].astype(np.float32)
 
 
-def _log(value: Any) -> float:
-    return float(np.log(value + 1e-4))
+def _log(value: Any, floor: float = 0.02) -> float:
+    """`floor`, about a level once normalised, hides how a library rounds."""
+    return float(np.log(value + floor))
 
 
 def _of_view(lines: np.ndarray) -> dict[str, float]:
@@ -41,12 +42,12 @@ def _of_view(lines: np.ndarray) -> dict[str, float]:
         "contrast": _log(deviations.mean()),
         "darkest level": float(lines.min(axis=(1, 2)).mean()),
         "brightest level": float(lines.max(axis=(1, 2)).mean()),
-        "colourfulness": _log((np.abs(red - green) + np.abs(blue - green)).mean()),
+        "colourfulness": _log((np.abs(red - green) + np.abs(blue - green)).mean(), 0.1),
         "detail": _log(slope) - _log(deviations.mean()),
         "sharpness": _log(np.abs(np.diff(slopes)).mean()) - _log(slope),
-        "colour noise": _log(np.abs(slopes[0] - slopes[2]).mean(axis=1).max()),
-        "flat area": _log(0.01 + (slopes == 0).all(axis=0).mean()),
-        "erased area": _log(0.01 + (lines == 0).all(axis=0).mean()),
+        "colour noise": _log(np.abs(slopes[0] - slopes[2]).mean(axis=1).max(), 0.5),
+        "flat area": _log((slopes == 0).all(axis=0).mean(), 0.05),
+        "erased area": _log((lines == 0).all(axis=0).mean()),
     }
 
 
