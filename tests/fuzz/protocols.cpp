@@ -75,8 +75,7 @@ void echoed_secret(std::string_view input) {
   check::Redactor redactor('/' + line_of(input, 0));
   redactor.hide(token);
   const std::string published = redactor(line_of(input, 2) + " (" + token + ") ann@example.com");
-  require(published.ends_with(" (***) ***"),
-          "`headrace check` shows no token and no address");
+  require(published.ends_with(" (***) ***"), "`headrace check` shows no token and no address");
 }
 
 /// Nothing here sends a request.

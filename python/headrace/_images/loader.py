@@ -181,7 +181,8 @@ class ImageLoader:
 
     def _decode_first(self, transform: _core.Transform) -> None:
         only_one = {"batch_size": 1, "shuffle": False, "drop_last": False, "repeats": 1}
-        settings = self._settings | only_one | {"rank": 0, "world_size": 1, "threads": 1}
+        alone = {"rank": 0, "world_size": 1, "threads": 1}
+        settings: dict[str, Any] = self._settings | only_one | alone
         with checking_types("ImageLoader", settings):
             native = _core.Loader(
                 [self.datasets[0][:1]._native],
@@ -198,7 +199,7 @@ class ImageLoader:
             native.stop()
 
     def _make_native(self, ranks: Ranks) -> _core.Loader:
-        settings = self._settings | {
+        settings: dict[str, Any] = self._settings | {
             "rank": ranks.rank or 0,
             "world_size": ranks.world_size,
             "threads": self._arguments["threads"] or threads_for_each_rank(),

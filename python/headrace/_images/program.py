@@ -114,7 +114,7 @@ class _Builder:
         if resumes is not None:
             self._tensors |= resumes.is_tensor
             self._form = resumes
-            self._size = python_steps.packed_rgb(image).shape[:2]  # type: ignore[assignment]
+            self._size = python_steps.packed_rgb(image).shape[:2]
             return None
         self._names += map(name_of, rest)
         result = python_steps.run_items(rest, image, 0)

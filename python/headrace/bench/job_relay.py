@@ -2,7 +2,7 @@
 
 import os
 from datetime import timedelta
-from typing import Any
+from typing import Any, cast
 
 import torch.distributed as dist
 
@@ -30,7 +30,7 @@ class JobRelay:
                 f"{master_port} ({str(error).splitlines()[0]}); start the same command on every "
                 "rank, or pass --launcher local to run alone"
             ) from None
-        self.group = dist.new_group(timeout=IDLE_TIME)
+        self.group = cast(dist.ProcessGroup, dist.new_group(timeout=IDLE_TIME))
         self.rank, self.size = rank, size
         self.agent = Agent(program)
         address = master_address if rank == 0 else os.uname().nodename
@@ -42,7 +42,7 @@ class JobRelay:
         return received[0]
 
     def gather(self, reply: Message | None) -> Any:
-        replies = [None] * self.size if self.rank == 0 else None
+        replies: list[Any] | None = [None] * self.size if self.rank == 0 else None
         dist.gather_object(reply, replies, dst=0, group=self.group)
         return replies
 

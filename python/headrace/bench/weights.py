@@ -94,7 +94,7 @@ class HeadraceTorch(WeightsDriver):
 class Download(WeightsDriver):
     """Downloads the files to a RAM disk once for each host, then copies slices out of them."""
 
-    packages = ("torch", "safetensors", "boto3", "gcsfs")
+    packages: tuple[str, ...] = ("torch", "safetensors", "boto3", "gcsfs")
     CONNECTIONS = 16
 
     def __init__(self, setup: Setup) -> None:

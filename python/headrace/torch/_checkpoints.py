@@ -6,7 +6,7 @@ import operator
 import os
 from collections.abc import Callable, Iterator, Mapping
 from concurrent import futures
-from typing import Any, TypeVar
+from typing import Any, cast, TypeVar
 
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
@@ -194,7 +194,7 @@ class Checkpoints:
         """Makes the group at the first collective call, so that a lone rank can ask for `steps`."""
         if self._group is None and (world := dist.group.WORLD) is not None:
             timeout = datetime.timedelta(seconds=timeout_of(world))
-            self._group = dist.new_group(backend="gloo", timeout=timeout)
+            self._group = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=timeout))
         if self._group is not None:
             steps = [step] * self._group.size()
             dist.all_gather_object(steps, step, self._group)

@@ -53,8 +53,9 @@ class GroupCluster:
             )
             result.copy_(received)
 
-    def _wait(self, work: dist.Work) -> None:
+    def _wait(self, work: dist.Work | None) -> None:
         """Only with a timeout does NCCL block this thread, and raise if a rank has died."""
+        assert work is not None
         work.wait(self._timeout)
 
     def _room_for(self, result: torch.Tensor) -> torch.Tensor:

@@ -26,7 +26,8 @@ Finding check_credentials(Store& store, Redactor& redactor, const std::stop_toke
   if (!store.capabilities().remote) return skipped("files need none");
   std::shared_ptr<const credentials::Credentials> found;
   while ((found = remote::access_of(store).signer) == nullptr) sleep_for(kPollSeconds, stop);
-  for (const std::string& value : {found->key_id, found->secret, found->token}) redactor.hide(value);
+  for (const std::string& value : {found->key_id, found->secret, found->token})
+    redactor.hide(value);
   if (std::isinf(found->lifetime)) return passed(found->origin);
   return passed(
       fmt::format("{}, to be renewed within {:.0f} min", found->origin, found->lifetime / 60));

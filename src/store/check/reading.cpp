@@ -51,7 +51,8 @@ Finding check_ranges(Store& store, const ObjectInfo& object, const IoContext& io
   for (const ReadRequest& read : reads) {
     const std::string bytes = read_bytes(store, read, size, io).bytes;
     if (whole.empty()) whole = bytes;
-    if (whole.size() != size || bytes != whole.substr(read.offset - base, read.length.value_or(1))) {
+    if (whole.size() != size ||
+        bytes != whole.substr(read.offset - base, read.length.value_or(1))) {
       return {Verdict::kFailed, "two reads of the same range gave different bytes",
               kWrongBytesRemedy};
     }
@@ -88,7 +89,8 @@ Finding check_stated_checksum(Store& store, const ObjectInfo& object, const IoCo
   }
   const std::string bytes = read_bytes(store, {object.key}, kMaxBytesToSum, io).bytes;
   if (checksum_of(stated->kind, bytes_of(bytes)) == *stated) {
-    return passed(fmt::format("an object matches the {} that the store states", name_of(stated->kind)));
+    return passed(
+        fmt::format("an object matches the {} that the store states", name_of(stated->kind)));
   }
   return {Verdict::kFailed, store.url(object.key) + " differs from its checksum",
           "write it again if it is damaged; otherwise try without any proxy or cache"};

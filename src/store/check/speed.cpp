@@ -46,9 +46,9 @@ Finding measure_latency(Store& store, const ObjectInfo& object, const IoContext&
   }
   std::ranges::sort(seconds);
   const double median = seconds[(seconds.size() - 1) / 2];
-  std::string text = fmt::format("{} for a small read; the slowest of {} took {}",
-                                 format_seconds(median), seconds.size(),
-                                 format_seconds(seconds.back()));
+  std::string text =
+      fmt::format("{} for a small read; the slowest of {} took {}", format_seconds(median),
+                  seconds.size(), format_seconds(seconds.back()));
   if (median < kFarAwaySeconds) return passed(std::move(text));
   return {Verdict::kWarning, std::move(text),
           "the store is far away or busy; keep the data in this machine's region"};

@@ -34,7 +34,7 @@ class CheckpointDriver(Driver):
         self.mesh = make_mesh(setup)
         self.saves = setup.params["operation"] == "save"
         self.one_file = setup.message["format"] != "dcp"
-        self.background_group = dist.new_group() if setup.params.get("async_save") else None
+        self.background_group: Any = dist.new_group() if setup.params.get("async_save") else None
         self.url = setup.url
         self.state: Any = None
         self.state_dict: StateDict = {}

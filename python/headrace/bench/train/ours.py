@@ -1,7 +1,7 @@
 """hr.ImageLoader and hrt.Checkpoints."""
 
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, cast
 
 import torch.distributed as dist
 
@@ -18,7 +18,7 @@ class Headrace(TrainDriver):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.group = dist.new_group()
+        self.group = cast(dist.ProcessGroup, dist.new_group())
         self.checkpoints = self.open()
 
     def open(self) -> hrt.Checkpoints:

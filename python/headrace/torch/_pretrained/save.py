@@ -7,7 +7,7 @@ import tempfile
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -70,7 +70,7 @@ def _gather(layout: Layout, shards: Sequence[Shard], mine: list[str]) -> dict[st
         tensor, dtype = layout.state[name], layout.dtypes[name]
         if isinstance(tensor, DTensor):
             # Parameters that FSDP keeps on the CPU are gathered where the mesh is.
-            whole = tensor.to(tensor.device_mesh.device_type, dtype).full_tensor()
+            whole = cast(DTensor, tensor.to(tensor.device_mesh.device_type, dtype)).full_tensor()
             if name in wanted:
                 kept[name] = whole.cpu()
         elif name in wanted:
