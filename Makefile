@@ -141,6 +141,7 @@ bench: dev $(VENV)/peers
 	scripts/with-minio $(VENV)/bin/headrace run figures-tensors --only weights-loopback \
 		--store s3://bench/ --set loaders=headrace-torch,ceiling,download
 	$(VENV)/bin/headrace run figures-images --set source=$(IMAGES)
+	$(VENV)/bin/headrace run figures-train
 
 check-all: dev $(VENV)/peers test-no-unity test-tsan test-vllm test-wheels fuzz
 	$(WITH_MINIO) $(VENV)/bin/pytest -q -ra -m slow
