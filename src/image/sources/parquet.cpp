@@ -235,6 +235,7 @@ class ParquetListing {
   /// The files are a table of URLs, not shards.
   std::shared_ptr<const Dataset> read_paths(Labels labels) const {
     std::vector<std::optional<size_t>> places;
+    places.reserve(columns_.fields.size());
     for (const std::string& field : columns_.fields) {
       places.push_back(field.empty() ? std::nullopt : std::optional(places.size()));
     }

@@ -161,8 +161,8 @@ void Weights::assign(const AxisMap& axis, const Mapping& mapping, const StoredAx
   int most_taps = 0;
   reaches_.resize(axis.outputs);
   for (int i = 0; i < axis.outputs; ++i) {
-    int low = std::max(static_cast<int>(center(i) - radius + 0.5), 0);
-    int high = std::min(static_cast<int>(center(i) + radius + 0.5), limit);
+    int low = std::max(static_cast<int>(std::floor(center(i) - radius + 0.5)), 0);
+    int high = std::min(static_cast<int>(std::floor(center(i) + radius + 0.5)), limit);
     if (mapping.interpolation == Interpolation::kBox) {
       // A pixel on the box's very edge is in or out as Pillow's rounding has it.
       if (high - low > 1 && distance(low, i) <= -0.5) ++low;

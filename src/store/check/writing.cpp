@@ -115,7 +115,7 @@ Finding check_replacement(Scratch& scratch, const IoContext& io) {
   Store& store = scratch.store();
   const std::string key = scratch.add("replaced");
   const ObjectInfo first = put(store, key, bytes_of(noise(kSmallBytes, 1)), io);
-  const Finding stated = check_stated_version(store, first, io);
+  Finding stated = check_stated_version(store, first, io);
   if (stated.verdict != Verdict::kPassed) return stated;
   const std::string second = noise(kSmallBytes, 2);
   // Not counted, since GCS may well throttle a second write to one name.
@@ -172,7 +172,7 @@ Finding check_upload_checksums(Scratch& scratch, const IoContext& io) {
       "use https, and .pt or DCP files, which hold CRCs of their own; or upgrade the store";
   Store& store = scratch.store();
   const ObjectInfo object = put(store, scratch.add("summed"), bytes_of(noise(kSmallBytes, 6)), io);
-  const Finding stated = check_stated_checksum(store, object, io);
+  Finding stated = check_stated_checksum(store, object, io);
   if (stated.verdict == Verdict::kFailed) return stated;
   if (!remote::access_of(store).takes_crcs) {
     return {Verdict::kWarning,

@@ -22,7 +22,8 @@ int existing_depth(const fs::path& path) {
   fs::path start;
   int depth = 0;
   for (const fs::path& name : path) {
-    if (!fs::exists(start /= name, missing)) break;
+    start /= name;
+    if (!fs::exists(start, missing)) break;
     ++depth;
   }
   return depth;

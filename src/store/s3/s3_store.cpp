@@ -59,7 +59,7 @@ class S3Store final : public remote::RemoteStore {
     const auto size = http::parse_unsigned(reply.header("content-length"));
     // A refused HEAD has no body to say why.
     if (reply.status != 200 || !size) return remote::stat_by_reading(*this, key, io);
-    const ObjectInfo object{key, *size, version_of(reply)};
+    ObjectInfo object{key, *size, version_of(reply)};
     known_checksums_->note(object, stated_checksum(reply));
     return object;
   }

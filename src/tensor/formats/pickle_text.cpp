@@ -9,8 +9,8 @@ namespace {
 std::optional<uint32_t> take_hex_digits(std::string_view& rest, size_t count) {
   if (rest.size() < count) return std::nullopt;
   uint32_t value = 0;
-  const char* end = rest.data() + count;
-  if (std::from_chars(rest.data(), end, value, 16).ptr != end) return std::nullopt;
+  const char* end = rest.begin() + count;
+  if (std::from_chars(rest.begin(), end, value, 16).ptr != end) return std::nullopt;
   rest.remove_prefix(count);
   return value;
 }

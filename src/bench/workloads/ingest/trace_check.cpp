@@ -23,10 +23,10 @@ constexpr double kLeastShare = 0.75;
 constexpr double kChance = 5;
 
 /// One measure over all samples.
-class Measure {
+class SampledMeasure {
  public:
-  Measure(const std::string& name, const std::vector<Traces>& samples,
-          const std::vector<Traces>& plain) {
+  SampledMeasure(const std::string& name, const std::vector<Traces>& samples,
+                 const std::vector<Traces>& plain) {
     for (size_t i = 0; i < samples.size(); ++i) {
       const auto found = samples[i].find(name);
       if (found == samples[i].end() || found->second.empty()) {
@@ -73,8 +73,8 @@ class Measure {
   std::vector<double> shifts_;
 };
 
-void check_follows_samples(const std::string& name, const Measure& got, const Measure& expected,
-                           size_t samples) {
+void check_follows_samples(const std::string& name, const SampledMeasure& got,
+                           const SampledMeasure& expected, size_t samples) {
   const double chance = kChance / std::sqrt(static_cast<double>(samples));
   const double least = expected.correlation() * kLeastShare - chance;
   if (least <= 0 || got.correlation() >= least) return;
@@ -84,7 +84,8 @@ void check_follows_samples(const std::string& name, const Measure& got, const Me
        name, got.correlation(), expected.correlation());
 }
 
-void check_median(const std::string& name, const Measure& got, const Measure& expected) {
+void check_median(const std::string& name, const SampledMeasure& got,
+                  const SampledMeasure& expected) {
   constexpr double kLeastValues = 64;
   const double off = got.shift(0.5) - expected.shift(0.5);
   const double room = kMedianSlack + expected.shift(0.75) - expected.shift(0.25);
@@ -94,7 +95,8 @@ void check_median(const std::string& name, const Measure& got, const Measure& ex
        off > 0 ? "high" : "low", std::abs(off));
 }
 
-void check_strays(const std::string& name, const Measure& got, const Measure& expected) {
+void check_strays(const std::string& name, const SampledMeasure& got,
+                  const SampledMeasure& expected) {
   for (const double tail : {0.05, 0.08, 0.15, 0.3, 0.6}) {
     for (const double side : {-1, 1}) {
       const double shift = expected.shift(side < 0 ? tail : 1 - tail);
@@ -129,8 +131,8 @@ RecipeReference RecipeReference::take(const Inventory& data, const std::string& 
 
 void check_traces(const std::vector<Traces>& delivered, const RecipeReference& reference) {
   for (const auto& [name, values] : reference.drawn.at(0)) {
-    const Measure got(name, delivered, reference.plain);
-    const Measure expected(name, reference.drawn, reference.plain);
+    const SampledMeasure got(name, delivered, reference.plain);
+    const SampledMeasure expected(name, reference.drawn, reference.plain);
     check_follows_samples(name, got, expected, delivered.size());
     check_median(name, got, expected);
     check_strays(name, got, expected);
