@@ -136,12 +136,13 @@ test-vllm: vllm-env
 
 # IMAGES may be class folders of real images.
 IMAGES ?= images:3000
-bench: dev $(VENV)/peers
+bench: dev $(VENV)/peers vllm-env
 	$(VENV)/bin/headrace run figures-tensors
 	scripts/with-minio $(VENV)/bin/headrace run figures-tensors --only weights-loopback \
 		--store s3://bench/ --set loaders=headrace-torch,ceiling,download
 	$(VENV)/bin/headrace run figures-images --set source=$(IMAGES)
 	$(VENV)/bin/headrace run figures-train
+	HEADRACE_PYTHON=build-vllm/bin/python $(VENV)/bin/headrace run vllm
 
 check-all: dev $(VENV)/peers test-no-unity test-tsan test-vllm test-wheels fuzz
 	$(WITH_MINIO) $(VENV)/bin/pytest -q -ra -m slow

@@ -45,9 +45,9 @@ def tensors_of(model):
     return model.state_dict(keep_vars=True) | kept
 
 
-def check(loader, path, group=None):
+def check(loader, path, group=None, device="cpu"):
     """Compares `loader(model, weights)` on deferred tensors with the same on real ones."""
-    expected, model = Model(), Model()
+    expected, model = Model().to(device), Model().to(device)
     loader(expected, load_file(path))
     load = SharedLoad([Part(path)], core_options({}), group)
     with load.recording(model) as weights:
@@ -215,6 +215,14 @@ NEEDING_VALUES = [
 def test_anything_else_gets_real_values(path, loader, inference):
     with torch.inference_mode(inference):
         assert check(loader, path).bytes_alone > 0
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "loader", RECORDED + [each for each in NEEDING_VALUES if each not in (read_back_raw, kept)]
+)
+def test_parameters_on_a_gpu(path, loader):
+    assert (check(loader, path, device="cuda").bytes_alone == 0) == (loader in RECORDED)
 
 
 def test_a_copy_of_the_wrong_shape_fails_as_with_real_tensors(path):

@@ -3,6 +3,7 @@
 import json
 import re
 
+import tokenizers
 import torch
 import transformers
 from safetensors.torch import load_file, save_file
@@ -22,12 +23,12 @@ LATENT = {"num_key_value_heads": 8, "n_group": 1, "topk_group": 1, "first_k_dens
 KINDS = {
     "llama": ("llama", {}, None),
     "tied": ("qwen2", {"tie_word_embeddings": True, "num_key_value_heads": 1}, None),
-    "gpt2": ("gpt2", {"bos_token_id": 0, "eos_token_id": 0}, None),
+    "gpt2": ("gpt2", {"bos_token_id": 0, "eos_token_id": 0, "activation_function": "relu"}, None),
     "mixtral": ("mixtral", {"num_local_experts": 4}, None),
     "qwen3-moe": ("qwen3_moe", {"num_experts": 4, **EXPERTS}, None),
     "deepseek": (
         "deepseek_v3",
-        {"n_routed_experts": 4, "q_lora_rank": 128, **EXPERTS, **LATENT},
+        {"n_routed_experts": 4, "q_lora_rank": 128, "topk_method": "noaux_tc", **EXPERTS, **LATENT},
         None,
     ),
     "fp8": ("llama", {}, "tensors"),
@@ -67,3 +68,8 @@ def quantize(folder, by_blocks):
         else {"activation_scheme": "static"}
     )
     (folder / "config.json").write_text(json.dumps(config))
+
+
+def save_tokenizer(folder):
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0, "hello": 1}, unk_token="?"))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder)

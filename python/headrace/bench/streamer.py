@@ -7,31 +7,37 @@ from headrace.bench.driver import Message, Setup, Unsupported
 from headrace.bench.weights import WeightsDriver
 
 
+def configure(setup: Setup) -> None:
+    """Sets the streamer's variables for this case, or skips the arm."""
+    scheme = clients.split_url(setup.url)[0]
+    if scheme not in ("", "s3"):
+        raise Unsupported(f"this arm reads local files and s3://, not {scheme}://")
+    if setup.params["device"] != "cpu":
+        raise Unsupported("on GPUs the streamer needs NCCL, and this arm has gloo")
+    clients.export_storage_options(setup)
+    # Without this it does not split and broadcast on gloo.
+    os.environ.setdefault("RUNAI_STREAMER_DIST", "1")
+    if "streamer_concurrency" in setup.params:
+        os.environ["RUNAI_STREAMER_CONCURRENCY"] = str(setup.params["streamer_concurrency"])
+    if os.environ.get("AWS_ENDPOINT_URL"):
+        os.environ.setdefault("RUNAI_STREAMER_S3_USE_VIRTUAL_ADDRESSING", "0")
+    if clients.is_set(setup, "anonymous"):
+        os.environ["RUNAI_STREAMER_S3_UNSIGNED"] = "1"
+
+    import runai_model_streamer_s3  # noqa: F401
+
+
 class Streamer(WeightsDriver):
     """Streams whole tensors, all files in one call, and copies this rank's slices out of them."""
 
     packages = ("torch", "runai-model-streamer", "runai-model-streamer-s3")
 
     def __init__(self, setup: Setup) -> None:
-        scheme, bucket, _ = clients.split_url(setup.url)
-        if scheme not in ("", "s3"):
-            raise Unsupported(f"this arm reads local files and s3://, not {scheme}://")
-        if setup.params["device"] != "cpu":
-            raise Unsupported("on GPUs the streamer needs NCCL, and this arm has gloo")
-        clients.export_storage_options(setup)
-        # Without this it does not split and broadcast on gloo.
-        os.environ.setdefault("RUNAI_STREAMER_DIST", "1")
-        if "streamer_concurrency" in setup.params:
-            os.environ["RUNAI_STREAMER_CONCURRENCY"] = str(setup.params["streamer_concurrency"])
-        if os.environ.get("AWS_ENDPOINT_URL"):
-            os.environ.setdefault("RUNAI_STREAMER_S3_USE_VIRTUAL_ADDRESSING", "0")
-        if clients.is_set(setup, "anonymous"):
-            os.environ["RUNAI_STREAMER_S3_UNSIGNED"] = "1"
-
+        configure(setup)
         import runai_model_streamer
-        import runai_model_streamer_s3  # noqa: F401
 
         super().__init__(setup)
+        scheme, bucket, _ = clients.split_url(setup.url)
         prefix = f"s3://{bucket}/" if scheme else ""
         self.paths = [prefix + file["key"] for file in setup.message["files"]]
         # Kept open, so that it has its clients and connections from one run to the next.

@@ -21,13 +21,16 @@ with needs_internals("vLLM", vllm.__version__):
     from vllm.engine.arg_utils import EngineArgs
     from vllm.model_executor.model_loader import get_model_loader
     from vllm.model_executor.model_loader.utils import initialize_model
+    from vllm.model_executor.models import registry
     from vllm.platforms.cpu import CpuPlatform
     from vllm.utils.torch_utils import set_default_torch_dtype
 
     # It asks for a Triton that has a CPU backend, which only running a model needs.
-    CpuPlatform.check_and_update_config = mock.patch("vllm.triton_utils.HAS_TRITON", True)(
-        CpuPlatform.check_and_update_config
+    CpuPlatform.check_and_update_config = staticmethod(
+        mock.patch("vllm.triton_utils.HAS_TRITON", True)(CpuPlatform.check_and_update_config)
     )
+    # It inspects each architecture in a new process, which is slow, only to leave CUDA untouched.
+    mock.patch.object(registry, "_run_in_subprocess", lambda inspect: inspect()).start()
 
 
 def make_config(model: str, **engine_args: Any) -> Any:
@@ -49,9 +52,14 @@ def form_groups(config: Any) -> None:
         )
 
 
+def forget_model(config: Any) -> None:
+    """A config holds on to layers of the model that was built from it."""
+    config.compilation_config.static_forward_context.clear()
+
+
 def empty_model(config: Any) -> torch.nn.Module:
+    forget_model(config)
     with configured(config), set_default_torch_dtype(config.model_config.dtype):
-        config.compilation_config.static_forward_context.clear()  # The layers of the last one.
         return initialize_model(config)
 
 

@@ -21,7 +21,7 @@ from headrace.vllm._shared_load import Part, SharedLoad, Weights
 
 LOAD_FORMAT = "headrace"
 _VLLMS_OWN_SETTING = "enable_weights_track"
-_SECRETS = frozenset(("secret_access_key", "session_token", "token"))
+SECRETS = frozenset(("secret_access_key", "session_token", "token"))
 
 
 @dataclasses.dataclass
@@ -49,10 +49,10 @@ class Settings:
                 raise UsageError(f"--model-loader-extra-config: {key} must be true or false")
             if key == "storage_options" and not isinstance(value, Mapping):
                 raise UsageError(f"--model-loader-extra-config: {key} must be a JSON object")
-        if secret := _SECRETS.intersection(config.get("storage_options", ())):
+        if secret := SECRETS.intersection(config.get("storage_options", ())):
             raise UsageError(
-                f"--model-loader-extra-config holds {min(secret)}, and vLLM writes that argument to "
-                "its log; give credentials through the environment or a profile"
+                f"--model-loader-extra-config holds {min(secret)}, and vLLM writes that argument "
+                "to its log; give credentials through the environment or a profile"
             )
         tuning = {key: config[key] for key in LoadOptions.__annotations__ if key in config}
         core_options(tuning)

@@ -1,0 +1,18 @@
+# vLLM's model filled from a bucket by each of its loaders. It needs an interpreter that has vLLM:
+# `make vllm-env`, then HEADRACE_PYTHON=build-vllm/bin/python.
+name: vllm
+workload: weights
+source: model:small
+profile: s3
+sharding: tp
+repeats: 5
+cases:
+  - name: tp2
+    ranks: 2
+    loaders:
+      - headrace-vllm
+      - vllm
+      - vllm-streamer
+      - {loader: vllm-streamer, name: vllm-streamer-32, streamer_concurrency: 32}
+      - {loader: vllm-streamer, name: vllm-streamer-32-apart, streamer_concurrency: 32, share: false}
+      - ceiling
