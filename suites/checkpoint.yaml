@@ -1,4 +1,4 @@
-# Every strategy restored and saved, and restores into another topology. Pick cases with
+# Replicas, FSDP and TP restored and saved, and restores into another topology. Pick cases with
 # --only 'reshard*'; shrink the state to 1.15 GB with --set layers=1.
 name: checkpoint
 workload: checkpoint

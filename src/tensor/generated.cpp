@@ -26,14 +26,16 @@ void generate_content(std::string_view name, uint64_t offset, MutableBytes out) 
 void generate_shard(std::string_view name, const Shape& shape, const Box& box, MutableBytes out) {
   if (out.empty()) return;
   if (shape.empty()) return generate_content(name, 0, out);
-  const int64_t rows = box.shape[0];
-  const uint64_t row_bytes = out.size() / rows;
   const uint64_t element_bytes = out.size() / element_count(box.shape);
-  const int64_t width = shape.size() > 1 ? shape[1] : 1;
-  const int64_t column = shape.size() > 1 ? box.origin[1] : 0;
-  for (int64_t row = 0; row < rows; ++row) {
-    generate_content(name, ((box.origin[0] + row) * width + column) * element_bytes,
-                     out.subspan(row * row_bytes, row_bytes));
+  const uint64_t row_bytes = box.shape.back() * element_bytes;
+  const Shape strides = row_major_strides(shape);
+  for (uint64_t row = 0; row < out.size() / row_bytes; ++row) {
+    int64_t first = box.origin.back();
+    auto rest = static_cast<int64_t>(row);
+    for (size_t d = shape.size() - 1; d-- > 0; rest /= box.shape[d]) {
+      first += (box.origin[d] + rest % box.shape[d]) * strides[d];
+    }
+    generate_content(name, first * element_bytes, out.subspan(row * row_bytes, row_bytes));
   }
 }
 

@@ -7,15 +7,16 @@ from unittest import mock
 
 
 @contextlib.contextmanager
-def fp8_kernels():
-    """vLLM builds FP8 layers only if it could run them, and quantizes with a kernel of its own."""
+def fp8_kernels(config):
+    """vLLM builds FP8 blocks only if it could run them, and quantizes with a kernel of its own."""
     import torch
 
     def quantize(weight, scale):
         return (weight / scale).to(torch.float8_e4m3fn), scale
 
+    stored = getattr(config.model_config.hf_config, "quantization_config", {})
     with (
-        mock.patch("torch.cpu._is_amx_tile_supported", lambda: True),
+        mock.patch("torch.cpu._is_amx_tile_supported", lambda: "weight_block_size" in stored),
         mock.patch("vllm._cpu_ops._supports_cpu_fp8_w8a16", True),
         mock.patch("vllm._custom_ops.scaled_fp8_quant", quantize),
     ):
@@ -27,7 +28,7 @@ def filled(config):
     from headrace.bench import vllm_on_cpu as engine  # isort: skip
     import torch
 
-    with fp8_kernels() if config.model_config.quantization else contextlib.nullcontext():
+    with fp8_kernels(config):
         torch.use_deterministic_algorithms(True)
         model = engine.empty_model(config)
         torch.use_deterministic_algorithms(False)

@@ -17,6 +17,8 @@ std::vector<Model> known_models() {
       {"tiny", kLlama, 2, 256, 1024, 8, 4, 2048},
       {"mini", kLlama, 2, 1024, 4096, 16, 8, 4096},
       {"small", kLlama, 6, 2048, 8192, 32, 8, 32000},
+      {"tiny-moe", kMixtral, 2, 256, 128, 8, 4, 1024},
+      {"small-moe", kMixtral, 4, 1024, 3584, 16, 4, 32000},
       {"gpt2", kGpt2, 12, 768, 3072, 12, 12, 50257},
       {"mistral-7b", kLlama, 32, 4096, 14336, 32, 8, 32000},
       {"llama3-8b", kLlama, 32, 4096, 14336, 32, 8, 128256},
@@ -24,6 +26,7 @@ std::vector<Model> known_models() {
       {"llama3-70b", kLlama, 80, 8192, 28672, 64, 8, 128256},
       {"llama3-405b", kLlama, 126, 16384, 53248, 128, 8, 128256},
       {"deepseek-v3", kDeepSeek, 61, 7168, 18432, 128, 128, 129280},
+      {"mlperf-1t", kLlama, 128, 25872, 98304, 192, 32, 128256},
   };
 }
 

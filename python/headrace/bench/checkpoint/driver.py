@@ -10,6 +10,7 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 
 from headrace.bench import ranks
+from headrace.bench.checkpoint.parallel import make_meshes
 from headrace.bench.checkpoint.state import (
     BareState,
     StateDict,
@@ -17,9 +18,9 @@ from headrace.bench.checkpoint.state import (
     flatten,
     leaves,
     local,
-    make_mesh,
+    needs_placed_tensors,
 )
-from headrace.bench.driver import Driver, Message, Setup
+from headrace.bench.driver import Driver, Message, Setup, Unsupported
 
 
 class CheckpointDriver(Driver):
@@ -29,9 +30,11 @@ class CheckpointDriver(Driver):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
+        if needs_placed_tensors(setup) and not hasattr(dcp, "CheckpointableTensor"):
+            raise Unsupported("this case needs a torch with DCP's CheckpointableTensor")
         self.device = ranks.choose_device(setup)
         ranks.join_process_group(setup)
-        self.mesh = make_mesh(setup)
+        self.meshes = make_meshes(setup)
         self.saves = setup.params["operation"] == "save"
         self.one_file = setup.message["format"] != "dcp"
         self.background_group: Any = dist.new_group() if setup.params.get("async_save") else None
@@ -65,7 +68,7 @@ class CheckpointDriver(Driver):
         self.url = message.get("url", self.url)
         self.metrics = {}
         kind = TrainingState if self.setup.message["generated"] else BareState
-        self.state = kind(self.setup, self.mesh)
+        self.state = kind(self.setup, self.meshes)
         if self.saves:
             self.state.generate()
         with self.timed("get_state_dict"):
@@ -95,22 +98,28 @@ class CheckpointDriver(Driver):
     def broadcast(self, whole: StateDict) -> None:
         """Fills the state dict of every rank from the whole one of rank 0."""
         stored = flatten(whole)
-        values = [{name: each for name, each in stored.items() if not torch.is_tensor(each)}]
-        dist.broadcast_object_list(values)
+        # Tensors go as their shapes first, since a rank knows only those of its own stage.
+        outline = [{n: v.to("meta") if torch.is_tensor(v) else v for n, v in stored.items()}]
+        dist.broadcast_object_list(outline)
+        targets = flatten(self.state_dict)
         for name, container, key in leaves(self.state_dict):
-            target = container[key]
-            if not torch.is_tensor(target):
-                container[key] = values[0][name]
-            elif self.mesh is None:
+            if not torch.is_tensor(targets[name]):
+                container[key] = outline[0][name]
+        message = self.setup.message
+        is_replicated = message["parallelism"] in ("none", "ddp")
+        for name in sorted([*message["tensors"], *message["elsewhere"]]):
+            if is_replicated:
                 if self.setup.rank == 0:
-                    target.copy_(stored[name])
-                dist.broadcast(target, 0)
-            else:
-                tensor = stored.get(name, torch.empty(target.shape, dtype=target.dtype))
-                tensor = tensor.detach().to(target.dtype).contiguous()
-                dist.broadcast(tensor, 0)
-                cut = self.setup.message["tensors"][name]["slices"]
-                local(target).copy_(tensor[tuple(slice(*bounds) for bounds in cut)])
+                    targets[name].copy_(stored[name])
+                dist.broadcast(targets[name], 0)
+                continue
+            like = outline[0][name]
+            tensor = stored.get(name, torch.empty(like.shape, dtype=like.dtype))
+            tensor = tensor.detach().contiguous()
+            dist.broadcast(tensor, 0)
+            if name in targets:
+                cut = message["tensors"][name]["slices"]
+                local(targets[name]).copy_(tensor[tuple(slice(*bounds) for bounds in cut)])
 
     def save(self) -> Message | None:
         if self.background_group is not None:

@@ -43,6 +43,8 @@ class RayStaged(CheckpointDriver):
     def __init__(self, setup: Setup) -> None:
         if setup.params.get("async_save"):
             raise Unsupported("ray-staged does not save through dcp.async_save")
+        if setup.message["is_share"]:
+            raise Unsupported("ray-staged would download the whole job's checkpoint to this host")
         self.folder = f"/dev/shm/headrace-{os.path.basename(setup.workdir)}-{setup.host}"
         self.staged = contextlib.ExitStack()
         self.upload = _internals.ray_train_uploader()

@@ -1,22 +1,21 @@
 """What a rank of the checkpoint benchmark holds in memory."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
-from torch import nn
 from torch.distributed.checkpoint.state_dict import (
     StateDictOptions,
+    get_model_state_dict,
     get_state_dict,
+    set_model_state_dict,
     set_state_dict,
 )
-from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
-from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Replicate, Shard
-from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
 from headrace import _core
 from headrace.bench import _internals
+from headrace.bench.checkpoint.parallel import Meshes, device_of, parallel_model
 from headrace.bench.driver import Message, Setup
 
 # The optimizer would import it later, and a run's memory would include it.
@@ -46,74 +45,19 @@ def local(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to_local() if isinstance(tensor, DTensor) else tensor
 
 
-def device_of(setup: Setup) -> str:
-    return setup.params.get("device", "cpu")
-
-
-def make_mesh(setup: Setup) -> DeviceMesh | None:
-    """Unset where every rank holds everything."""
-    parallelism, tp = setup.message["parallelism"], setup.message["tp"]
-    device = device_of(setup)
-    if parallelism == "tp-dp":
-        return init_device_mesh(device, (setup.world_size // tp, tp), mesh_dim_names=("dp", "tp"))
-    if parallelism == "fsdp":
-        return init_device_mesh(device, (setup.world_size,), mesh_dim_names=("dp",))
-    return None
-
-
-def make_model(parameters: dict[str, Message]) -> nn.Module:
-    """A tree of modules, on the meta device, whose parameters have these names and shapes."""
-    model = nn.Module()
-    for name, tensor in parameters.items():
-        *path, leaf, _ = name.split(".")
-        parent = model
-        for part in path:
-            if not hasattr(parent, part):
-                parent.add_module(part, nn.Module())
-            parent = parent.get_submodule(part)
-        shape = tensor["shape"]
-        options = {"device": "meta", "dtype": getattr(torch, tensor["dtype"])}
-        if len(shape) == 1:
-            parent.add_module(leaf, nn.RMSNorm(shape, **options))
-        elif leaf == "embed_tokens":
-            parent.add_module(leaf, nn.Embedding(shape[0], shape[1], **options))
-        else:
-            parent.add_module(leaf, nn.Linear(shape[1], shape[0], bias=False, **options))
-    return model
-
-
-def cut_over_tp(model: nn.Module, parameters: dict[str, Message], mesh: DeviceMesh) -> None:
-    for name, tensor in parameters.items():
-        if tensor["tp_dimension"] is not None:
-            module = model.get_submodule(name.removesuffix(".weight"))
-            # torch names its styles for the matrix that multiplies, which a Linear transposes.
-            by_rows = (tensor["tp_dimension"] == 0) == isinstance(module, nn.Embedding)
-            parallelize_module(module, mesh, RowwiseParallel() if by_rows else ColwiseParallel())
-
-
 class TrainingState:
     """A model with AdamW and a few plain values, parallelised as a training script would do it."""
 
-    def __init__(self, setup: Setup, mesh: DeviceMesh | None) -> None:
+    def __init__(self, setup: Setup, meshes: Meshes) -> None:
         self.message = setup.message
-        parameters = {
-            name.removeprefix("model."): tensor
-            for name, tensor in self.message["tensors"].items()
-            if name.startswith("model.")
-        }
-        self.model = make_model(parameters)
-        if mesh is not None:
-            if mesh.ndim == 2:
-                cut_over_tp(self.model, parameters, mesh["tp"])
-            for layer in self.model.get_submodule("model.layers").children():
-                fully_shard(layer, mesh=mesh["dp"])
-            fully_shard(self.model, mesh=mesh["dp"])
-        self.model.to_empty(device=device_of(setup))
-        if self.message["parallelism"] == "ddp":
-            self.model = nn.parallel.DistributedDataParallel(self.model, init_sync=False)
-        self.optimizer = torch.optim.AdamW(self.model.parameters())
+        self.model = self.trained = parallel_model(setup, meshes, "model.")
+        if setup.params.get("precision") == "mixed":
+            self.trained = parallel_model(setup, meshes, "master.")
+            for parameter in self.model.parameters():
+                local(parameter).zero_()
+        self.optimizer = torch.optim.AdamW(self.trained.parameters())
         # Otherwise torch would take a step to build this, and hold gradients that count as memory.
-        for parameter in self.model.parameters():
+        for parameter in self.trained.parameters():
             local(parameter).zero_()
             self.optimizer.state[parameter] = {
                 "step": torch.zeros(()),
@@ -147,47 +91,76 @@ class TrainingState:
         return self._state_dict(StateDictOptions(full_state_dict=True, cpu_offload=True))
 
     def _state_dict(self, options: StateDictOptions) -> StateDict:
-        model, optimizer = get_state_dict(self.model, self.optimizer, options=options)
-        return {"model": model, "optimizer": optimizer, "trainer": dict(self.trainer)}
+        trained, optimizer = get_state_dict(self.trained, self.optimizer, options=options)
+        if self.message["pp"] > 1:
+            # DCP keeps one rank's copy of this list, so each stage must name all parameters.
+            names = sorted([*self.message["tensors"], *self.message["elsewhere"]])
+            everywhere = [n.removeprefix("model.") for n in names if n.startswith("model.")]
+            cast(Any, optimizer)["param_groups"][0]["params"] = everywhere
+        state_dict = {"model": trained, "optimizer": optimizer, "trainer": dict(self.trainer)}
+        if self.trained is self.model:
+            return state_dict
+        model = get_model_state_dict(self.model, options=options)
+        return state_dict | {"model": model, "master": trained}
 
     def set(self, state_dict: StateDict) -> None:
+        if self.trained is not self.model:
+            set_model_state_dict(self.model, state_dict["model"])
         set_state_dict(
-            self.model,
+            self.trained,
             self.optimizer,
-            model_state_dict=state_dict["model"],
+            model_state_dict=state_dict.get("master", state_dict["model"]),
             optim_state_dict=state_dict["optimizer"],
         )
         self.trainer = state_dict["trainer"]
 
 
-class BareState:
-    """The tensors of a user's checkpoint, by flat name. There is no model to put them in."""
+def needs_placed_tensors(setup: Setup) -> bool:
+    """Whether the state is plain tensors that tell DCP where they lie, since it has no mesh."""
+    message = setup.message
+    is_simple = message["parallelism"] in ("none", "ddp", "fsdp", "tp-dp")
+    return message["is_share"] or not (message["generated"] or is_simple)
 
-    def __init__(self, setup: Setup, mesh: DeviceMesh | None) -> None:
+
+class BareState:
+    """Tensors by flat name, of a user's checkpoint or of one host's share. They have no model."""
+
+    def __init__(self, setup: Setup, meshes: Meshes) -> None:
         self.tensors: StateDict = {}
         for name, tensor in setup.message["tensors"].items():
             sizes = [end - begin for begin, end in tensor["slices"]]
             shard = torch.zeros(
                 sizes, dtype=getattr(torch, tensor["dtype"]), device=device_of(setup)
             )
-            if mesh is not None and sizes:
-                whole = torch.empty(tensor["shape"], device="meta")
-                placements = self.placements(mesh, tensor["tp_dimension"])
-                shard = DTensor.from_local(
-                    shard, mesh, placements, shape=whole.shape, stride=whole.stride()
-                )
+            if sizes and needs_placed_tensors(setup):
+                self.place(shard, tensor)
+            elif sizes and meshes.whole is not None:
+                shard = self.distribute(shard, tensor, meshes.whole)
             self.tensors[name] = shard
 
     @staticmethod
-    def placements(mesh: DeviceMesh, tp_dimension: int | None) -> list[Any]:
-        if mesh.ndim == 1:
-            return [Shard(0)]
-        if tp_dimension == 0:
-            # What fully_shard gives a tensor whose rows TP has cut first; it has no public name.
-            from torch.distributed.tensor.placement_types import _StridedShard
+    def place(shard: torch.Tensor, tensor: Message) -> None:
+        """Gives it the attributes of torch's `CheckpointableTensor`."""
+        vars(shard).update(
+            global_shape=tuple(tensor["shape"]),
+            global_offsets=(tuple(begin for begin, _ in tensor["slices"]),),
+            local_offsets=((0,) * shard.ndim,),
+            local_sizes=(tuple(shard.shape),),
+        )
 
-            return [_StridedShard(0, split_factor=mesh.size(1)), Shard(0)]
-        return [Shard(0), Replicate() if tp_dimension is None else Shard(tp_dimension)]
+    @staticmethod
+    def distribute(shard: torch.Tensor, tensor: Message, mesh: Any) -> DTensor:
+        placements: list[Any] = [Shard(0)]
+        if mesh.ndim == 2:
+            cut = tensor["tp_dimension"]
+            placements.append(Replicate() if cut is None else Shard(cut))
+            if cut == 0:
+                # What fully_shard gives rows that TP has cut first; it has no public name.
+                from torch.distributed.tensor.placement_types import _StridedShard
+
+                placements[0] = _StridedShard(0, split_factor=mesh.size(1))
+        whole = torch.empty(tensor["shape"], device="meta")
+        return DTensor.from_local(shard, mesh, placements, shape=whole.shape, stride=whole.stride())
 
     def get(self) -> StateDict:
         return dict(self.tensors)

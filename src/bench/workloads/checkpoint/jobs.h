@@ -24,6 +24,8 @@ uint64_t memory_needed(const TrainingState& state, Format format, const Case& po
 
 /// Such as "1.15 GB of state in 48 tensors".
 std::string describe_size(const TrainingState& state);
+/// For the name of a fixture: nothing, "-mixed" or "-float32".
+std::string_view precision_suffix(const CheckpointSettings& settings);
 void add_notes(const CheckpointSettings& settings, CaseResult& result);
 
 /// Fills in the run's bytes, and gives it the largest of each metric in the ranks' evidence.

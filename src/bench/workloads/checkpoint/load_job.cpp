@@ -10,6 +10,7 @@
 #include "bench/workloads/ceiling.h"
 #include "bench/workloads/checkpoint/jobs.h"
 #include "bench/workloads/checkpoint/loaders.h"
+#include "bench/workloads/checkpoint/share.h"
 #include "bench/workloads/checkpoint/whole_tensor.h"
 #include "bench/workloads/tensors/digests.h"
 #include "bench/workloads/tensors/source.h"
@@ -31,18 +32,18 @@ class LoadJob : public Job {
         model_(settings_.model()) {
     const Layout layout = settings_.measured.layout();
     if (model_) {
-      state_ = TrainingState::of_case(settings_, layout);
+      state_ = running_part(TrainingState::of_case(settings_, layout));
       setup_ = TrainingState::of_case(settings_, settings_.setup.layout());
       format_ = setup_.layout.strategy.format;
       writer_ = {.loader = own_checkpoint_loader()};
       const auto arm =
           std::ranges::find_if(point.arms, std::bind_front(uses_torch, std::cref(point)));
-      if (arm != point.arms.end())
+      if (arm != point.arms.end() && !state_.is_share())
         writer_ = {.loader = stock_torch_loader(), .python = arm->python};
       return;
     }
     source_.emplace(point.common.source, settings_.layers, point.source_options, IoContext{stop_});
-    state_ = TrainingState::of_index(source_->index(), layout, settings_.sharding);
+    state_ = running_part(TrainingState::of_index(source_->index(), layout, settings_.sharding));
     format_ = source_->format();
     if (state_.bytes() == 0) {
       fail(ErrorKind::kUsage, "{}: holds no tensor data to measure", source_->folder().url());
@@ -50,13 +51,13 @@ class LoadJob : public Job {
   }
 
   Estimate estimate() const override {
-    const uint64_t size = state_.bytes();
+    const uint64_t size = stored_bytes();
     const uint64_t requests = size / kTypicalRequestBytes + state_.tensors.size();
     Estimate estimate{.memory_bytes =
                           memory_needed(state_, format_, point_, point_.arms, point_.hosts())};
     const uint64_t stored = state_.bytes_of_ranks(0, 1);
     estimate.memory_bytes += (std::max(held_bytes(0), stored) - stored) * point_.ranks();
-    if (model_) {
+    if (model_ && !state_.is_share()) {
       estimate.memory_bytes =
           std::max(estimate.memory_bytes, memory_needed(setup_, format_, point_, {writer_}, 1));
     }
@@ -89,9 +90,16 @@ class LoadJob : public Job {
 
     std::map<std::string, TensorShards> shards;
     for (const auto& [name, tensor] : state_.tensors) {
-      TensorShards& entry = shards[name] = {tensor.dtype, tensor.shape, {}, held_as(tensor)};
-      for (int rank = 0; rank < point_.ranks(); ++rank)
-        entry.boxes.insert(state_.box_of(tensor, rank));
+      shards[name] = {tensor.dtype, tensor.shape, state_.boxes_of(tensor, 0, state_.ranks),
+                      held_as(tensor)};
+    }
+    if (state_.is_share()) {
+      const auto read = [&](const std::string& name, const Box& box, MutableBytes out) {
+        if (model_) return generate_shard(name, shards.at(name).shape, box, out);
+        read_tensor_box(staged, name, box, out, {stop_});
+      };
+      reference_ = take_digests_by_box(shards, read, progress, stop_);
+      return;
     }
     const auto read = [&](const std::string& name, MutableBytes out) {
       if (model_) return generate_content(name, 0, out);
@@ -112,15 +120,21 @@ class LoadJob : public Job {
       result.notes.push_back(fmt::format("The checkpoint was written by {}.",
                                          torch_writes() ? "stock torch" : "Headrace"));
     }
+    if (state_.is_share()) {
+      result.notes.push_back(fmt::format(
+          "This is one host's share: ranks {} to {} of {}. In the whole job, the other hosts would "
+          "read from the store at the same time.",
+          state_.first_rank, state_.first_rank + state_.ranks - 1, state_.layout.ranks()));
+    }
     add_notes(settings_, result);
   }
 
   Json worker_setup(const Arm& arm, int rank) const override {
     if (arm.loader.is_ceiling()) return ceiling_setup(url_, ceiling_task(rank));
     Json setup = state_.worker_setup(rank, url_, format_);
-    for (const auto& [name, tensor] : state_.tensors) {
-      setup["tensors"][name].update(
-          {{"dtype", name_of(held_as(tensor))}, {"stored_dtype", name_of(tensor.dtype)}});
+    for (const auto& [name, entry] : setup["tensors"].items()) {
+      const StateTensor& tensor = state_.tensors.at(name);
+      entry.update({{"dtype", name_of(held_as(tensor))}, {"stored_dtype", name_of(tensor.dtype)}});
     }
     return setup;
   }
@@ -137,6 +151,18 @@ class LoadJob : public Job {
   }
 
  private:
+  TrainingState running_part(TrainingState whole) const {
+    if (point_.ranks() == whole.ranks) return whole;
+    return whole.share_of(settings_.host.value_or(0) * point_.ranks(), point_.ranks());
+  }
+
+  /// The bytes that staging writes, copies or reads.
+  uint64_t stored_bytes() const {
+    if (!state_.is_share()) return state_.bytes();
+    if (model_) return bytes_stored_for(state_, setup_);
+    return placement_ == Placement::kInPlace ? state_.bytes() : source_->file_bytes();
+  }
+
   /// Whether the files are first generated or downloaded into the cache.
   bool needs_fixture() const {
     // Set-up workers on other machines cannot reach the cache.
@@ -148,11 +174,15 @@ class LoadJob : public Job {
 
   std::string fixture_name() const {
     if (!model_) return source_->fixture_name();
-    const Layout& layout = setup_.layout;
-    return fmt::format("checkpoint-{}-{}-layers-{}-{}x{}-{}-by-{}-v{}", model_->name,
-                       model_->layers, layout.strategy.name, layout.tp, layout.dp,
-                       layout.tp > 1 ? settings_.sharding : "rows",
-                       torch_writes() ? "torch" : "headrace", kStateVersion);
+    const auto name_of_layout = [&](const Layout& layout) {
+      return fmt::format("{}-{}", layout.short_name(), layout.tp > 1 ? settings_.sharding : "rows");
+    };
+    const std::string share = fmt::format("-for-{}-ranks-from-{}-of-{}", state_.ranks,
+                                          state_.first_rank, name_of_layout(state_.layout));
+    return fmt::format("checkpoint-{}{}-{}-layers-{}{}-by-{}-v{}", model_->name,
+                       precision_suffix(settings_), model_->layers, name_of_layout(setup_.layout),
+                       state_.is_share() ? share : "", torch_writes() ? "torch" : "headrace",
+                       kStateVersion);
   }
 
   bool torch_writes() const { return writer_.loader.role == Role::kPeer; }
@@ -165,7 +195,9 @@ class LoadJob : public Job {
   uint64_t held_bytes(int rank) const {
     uint64_t total = 0;
     for (const auto& [name, tensor] : state_.tensors) {
-      total += byte_count(held_as(tensor), state_.box_of(tensor, rank).shape);
+      if (const auto box = state_.box_of(tensor, rank)) {
+        total += byte_count(held_as(tensor), box->shape);
+      }
     }
     return total;
   }
@@ -197,6 +229,7 @@ class LoadJob : public Job {
 
   /// Without torch, the arms that need it are skipped, and Headrace writes for the others.
   void write_checkpoint(const std::string& url, Stage& stage, Progress& progress) {
+    if (state_.is_share()) return write_share(stage.open(url), state_, setup_, progress, {stop_});
     progress.begin(
         fmt::format("Saving {} as {}", describe_size(setup_), setup_.layout.description()));
     with_context("writing the checkpoint to load", [&] {
@@ -251,7 +284,9 @@ class LoadJob : public Job {
   void check_rank(int rank, const Json& evidence) const {
     std::vector<std::string> wrong;
     for (const auto& [name, tensor] : state_.tensors) {
-      const std::string& expected = reference_.at(name).at(format_box(state_.box_of(tensor, rank)));
+      const std::optional<Box> box = state_.box_of(tensor, rank);
+      if (!box) continue;
+      const std::string& expected = reference_.at(name).at(format_box(*box));
       if (evidence.at("digests").value(name, "") != expected) wrong.push_back(name);
     }
     for (const auto& [name, value] : state_.values) {

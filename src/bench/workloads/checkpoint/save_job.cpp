@@ -60,8 +60,8 @@ class SaveJob : public Job {
     result.description = fmt::format("{}, saved {}as {}{}", describe_size(state_),
                                      settings_.async_save ? "in the background " : "",
                                      state_.layout.description(), settings_.load.description());
-    result.fixture =
-        fmt::format("state-{}-{}-tensors", point_.common.source, state_.tensors.size());
+    result.fixture = fmt::format("state-{}-{}-tensors{}", point_.common.source,
+                                 state_.tensors.size(), precision_suffix(settings_));
     add_notes(settings_, result);
   }
 

@@ -66,10 +66,11 @@ class SaveWorker : public NativeWorker {
     for (const auto& [name, tensor] : state_.tensors) {
       std::vector<Shard>& shards = shards_[name];
       for (int rank = 0; rank < setup.world_size; ++rank) {
-        const Box box = state_.box_of(tensor, rank);
-        const uint64_t size = byte_count(tensor.dtype, box.shape);
-        if (size > 0 && std::ranges::find(shards, box, &Shard::box) == shards.end()) {
-          shards.push_back({rank, box, ends[rank]});
+        const std::optional<Box> box = state_.box_of(tensor, rank);
+        if (!box) continue;
+        const uint64_t size = byte_count(tensor.dtype, box->shape);
+        if (size > 0 && std::ranges::find(shards, *box, &Shard::box) == shards.end()) {
+          shards.push_back({rank, *box, ends[rank]});
         }
         ends[rank] += size;
       }
@@ -81,9 +82,10 @@ class SaveWorker : public NativeWorker {
     token_ = message.at("token");
     MutableBytes rest = memory_.emplace(state_.bytes_of_ranks(setup_.rank, 1)).bytes();
     for (const auto& [name, tensor] : state_.tensors) {
-      const Box box = state_.box_of(tensor, setup_.rank);
-      const uint64_t size = byte_count(tensor.dtype, box.shape);
-      generate_shard(name, tensor.shape, box, rest.first(size));
+      const std::optional<Box> box = state_.box_of(tensor, setup_.rank);
+      if (!box) continue;
+      const uint64_t size = byte_count(tensor.dtype, box->shape);
+      generate_shard(name, tensor.shape, *box, rest.first(size));
       rest = rest.subspan(size);
     }
     const std::string link = memory_link(setup_.rank);
@@ -207,12 +209,26 @@ class SaveWorker : public NativeWorker {
     return file.get();
   }
 
-  /// Copies what `target` needs of `shard`. Both have up to two dimensions.
+  /// Copies what `target` needs of `shard`.
   void gather(Shard shard, TensorTarget target) {
     if (shard.box.shape.empty()) shard.box = target.box = Box::whole({1});
     const std::optional<Box> common = intersect(shard.box, target.box);
     if (!common) return;
     const int64_t element_bytes = bits_of(state_.tensors.at(target.name).dtype) / 8;
+    if (shard.box.shape.size() > 2) {
+      const auto inner = [](const Box& box) {
+        return Box{{box.origin.begin() + 1, box.origin.end()},
+                   {box.shape.begin() + 1, box.shape.end()}};
+      };
+      for (int64_t i = common->origin[0]; i < common->origin[0] + common->shape[0]; ++i) {
+        const auto skipped = [&](const Box& box) {
+          return (i - box.origin[0]) * element_count(inner(box).shape) * element_bytes;
+        };
+        gather({shard.rank, inner(shard.box), shard.offset + skipped(shard.box)},
+               {target.name, inner(target.box), target.data + skipped(target.box)});
+      }
+      return;
+    }
     const auto row_bytes = [&](const Box& box) {
       return (box.shape.size() > 1 ? box.shape[1] : 1) * element_bytes;
     };

@@ -6,7 +6,7 @@
 namespace headrace::bench {
 namespace {
 
-constexpr int kDefaultRanks = 8;
+int usual_checkpoint_ranks() { return job_size() > 1 ? job_size() : 8; }
 
 }  // namespace
 
@@ -19,6 +19,10 @@ void CheckpointSettings::bind(Keys& keys) {
       .as(KeyType::kText)
       .by_default("model:small");
   keys.add(layers, "layers", "Shrink a generated model to this many layers");
+  keys.add(precision, "precision",
+           "Of generated state: all in the model's dtype (the default), with float32 moments and "
+           "master weights, or all float32",
+           {"model", "mixed", "float32"});
   keys.add(operation, "operation", "What to time", {"load", "save"}).by_default("load");
   keys.add(async_save, "async_save", "Copy the state, then save it in the background")
       .by_default("false");
@@ -28,9 +32,13 @@ void CheckpointSettings::bind(Keys& keys) {
       .one_of(strategy_names())
       .by_default("fsdp-sharded");
   add_count(measured.ranks, "ranks", "Processes that load or save (default: 8, or 1 for single)");
-  add_count(measured.tp, "tp",
-            "Tensor-parallel ranks of a tp-dp strategy (default: half of the ranks)");
-  add_count(measured.dp, "dp", "Data-parallel ranks of a tp-dp strategy");
+  add_count(measured.tp, "tp", "Tensor-parallel ranks (default for tp-dp: half of the ranks)");
+  add_count(measured.dp, "dp", "The ranks over which FSDP shards, beside another parallelism");
+  add_count(measured.pp, "pp", "Pipeline stages (default for pp: half of the ranks)");
+  add_count(measured.ep, "ep", "Expert-parallel ranks of ep (default: half of the ranks)");
+  add_count(measured.replicas, "replicas", "Copies of the sharded state in hsdp (default: 2)");
+  add_count(job_ranks, "job_ranks", "Load one host's share, `ranks` ranks, of a job of this many");
+  keys.add(host, "host", "Which host of that job (default: 0)").between(0, kMaxRanks);
   keys.add(sharding, "sharding", "What TP cuts: the Llama plan, or every last dimension")
       .one_of({"tp", "tp-inner"})
       .by_default("tp");
@@ -42,6 +50,9 @@ void CheckpointSettings::bind(Keys& keys) {
   add_count(setup.ranks, "setup_ranks", "The ranks that wrote the checkpoint (default: the same)");
   add_count(setup.tp, "setup_tp", "Their tensor-parallel ranks");
   add_count(setup.dp, "setup_dp", "Their data-parallel ranks");
+  add_count(setup.pp, "setup_pp", "Their pipeline stages");
+  add_count(setup.ep, "setup_ep", "Their expert-parallel ranks");
+  add_count(setup.replicas, "setup_replicas", "Their replicas");
 
   load.bind(keys);
   ceiling.bind(keys);
@@ -64,12 +75,48 @@ void CheckpointSettings::complete() {
          "a save converts nothing; leave `dtype` out, and give `staged: true` for the path that a "
          "GPU takes");
   }
-  measured.complete(job_size() > 1 ? job_size() : kDefaultRanks, "");
+  if (precision != Precision::kModel && !generated) {
+    fail(ErrorKind::kUsage,
+         "`precision` shapes generated state; to convert a checkpoint as it loads, give `dtype`");
+  }
+  if (job_ranks) {
+    complete_share();
+  } else if (host) {
+    fail(ErrorKind::kUsage, "`host` picks a part of a larger job; give its size as `job_ranks`");
+  } else {
+    measured.complete(usual_checkpoint_ranks(), "");
+  }
   if (async_save && (!saves() || measured.layout().strategy.format != Format::kDcp)) {
     fail(ErrorKind::kUsage, "`async_save` needs `operation: save` and a sharded strategy");
   }
+  complete_setup();
+  if (job_ranks && generated && setup.layout().strategy.format != Format::kDcp) {
+    fail(ErrorKind::kUsage,
+         "one host's share is generated as DCP; make `setup_strategy` a sharded one");
+  }
+}
+
+void CheckpointSettings::complete_share() {
+  if (saves()) {
+    fail(ErrorKind::kUsage,
+         "one host cannot finish a checkpoint alone; leave `job_ranks` out of a save");
+  }
+  const int running = measured.ranks.value_or(usual_checkpoint_ranks());
+  measured.ranks = job_ranks;
+  measured.complete(*job_ranks, "", "job_ranks");
+  measured.ranks = running;
+  if ((host.value_or(0) + 1) * running > *job_ranks) {
+    fail(ErrorKind::kUsage, "a job of {} ranks has no host {} of {} ranks; lower `host` or `ranks`",
+         *job_ranks, host.value_or(0), running);
+  }
+}
+
+void CheckpointSettings::complete_setup() {
+  const bool generated = model_from_source(source).has_value();
   if (setup == LayoutSettings()) {
-    if (generated && !saves()) setup = measured;
+    if (!generated || saves()) return;
+    setup = measured;
+    setup.ranks = measured.layout().ranks();
     return;
   }
   if (saves() || !generated) {

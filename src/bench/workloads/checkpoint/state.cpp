@@ -1,12 +1,10 @@
 #include "bench/workloads/checkpoint/state.h"
 
-#include <set>
-
 #include "base/error.h"
 #include "base/text.h"
 #include "bench/support/json.h"
+#include "bench/workloads/checkpoint/placement.h"
 #include "bench/workloads/tensors/load_settings.h"
-#include "tensor/sharding.h"
 
 namespace headrace::bench {
 namespace {
@@ -26,23 +24,23 @@ const std::string& add_path(NamedPaths& paths, Path path) {
 TrainingState TrainingState::of_index(const TensorIndex& index, const Layout& layout,
                                       const std::string& sharding) {
   TrainingState state{layout};
-  for (const auto& [name, cut] : resolve_sharding(sharding, index, layout.tp)) {
-    StateTensor& tensor = state.tensors[name] = {cut.dtype, cut.shape};
-    for (size_t d = 0; d < cut.cuts.size(); ++d) {
-      if (!cut.cuts[d].empty()) tensor.tp_dimension = static_cast<int>(d);
-    }
+  for (const auto& [name, place] : place_tensors(index, layout, sharding)) {
+    const TensorInfo& tensor = index.tensors.at(name);
+    state.tensors[name] = {tensor.dtype, tensor.shape, place};
   }
   return state;
 }
 
-TrainingState TrainingState::of_model(const Model& model, const Layout& layout,
-                                      const std::string& sharding) {
-  if (model.architecture != Architecture::kLlama) {
+TrainingState TrainingState::of_case(const CheckpointSettings& settings, const Layout& layout) {
+  const Model model = settings.model().value();
+  if (model.architecture != Architecture::kLlama && model.architecture != Architecture::kMixtral) {
     fail(ErrorKind::kUsage,
-         "model:{} is not Llama-shaped; choose one that is, such as model:small or model:llama3-8b",
+         "model:{} is not Llama-shaped or Mixtral-shaped; choose one that is, such as model:small, "
+         "model:small-moe or model:llama3-8b",
          model.name);
   }
-  const TrainingState parameters = of_index(model_index(model), layout, sharding);
+  const TrainingState parameters =
+      of_index(with_stacked_experts(model_index(model)), layout, settings.sharding);
   TrainingState state{layout};
   const auto add_tensor = [&](Path path, const StateTensor& tensor) {
     state.tensors[add_path(state.paths, std::move(path))] = tensor;
@@ -50,11 +48,21 @@ TrainingState TrainingState::of_model(const Model& model, const Layout& layout,
   const auto add_value = [&](Path path, Value value) {
     state.values[add_path(state.paths, std::move(path))] = std::move(value);
   };
-  for (const auto& [name, tensor] : parameters.tensors) add_tensor({"model", name}, tensor);
+  const Precision precision = settings.precision;
+  // What the optimizer works on.
+  const auto trained = [&](StateTensor tensor) {
+    if (precision != Precision::kModel) tensor.dtype = DType::kF32;
+    return tensor;
+  };
+  const bool has_master = precision == Precision::kMixed;
   for (const auto& [name, tensor] : parameters.tensors) {
-    add_tensor({"optimizer", "state", name, "step"}, {DType::kF32});
-    add_tensor({"optimizer", "state", name, "exp_avg"}, tensor);
-    add_tensor({"optimizer", "state", name, "exp_avg_sq"}, tensor);
+    add_tensor({"model", name}, has_master ? tensor : trained(tensor));
+  }
+  for (const auto& [name, tensor] : parameters.tensors) {
+    if (has_master) add_tensor({"master", name}, trained(tensor));
+    add_tensor({"optimizer", "state", name, "step"}, {DType::kF32, {}, {tensor.place.stage}});
+    add_tensor({"optimizer", "state", name, "exp_avg"}, trained(tensor));
+    add_tensor({"optimizer", "state", name, "exp_avg_sq"}, trained(tensor));
   }
   add_value({"optimizer", "param_groups", 0, "lr"}, Value::of_float(3e-4));
   add_value({"trainer", "step"}, Value::of_int(12'000));
@@ -63,18 +71,37 @@ TrainingState TrainingState::of_model(const Model& model, const Layout& layout,
   return state;
 }
 
-TrainingState TrainingState::of_case(const CheckpointSettings& settings, const Layout& layout) {
-  return of_model(settings.model().value(), layout, settings.sharding);
+TrainingState TrainingState::share_of(int first, int count) const {
+  TrainingState share{layout, first, count};
+  for (const auto& [name, tensor] : tensors) {
+    if (!boxes_of(tensor, first, count).empty()) share.tensors[name] = tensor;
+  }
+  return share;
+}
+
+std::set<Box> TrainingState::boxes_of(const StateTensor& tensor, int first, int count) const {
+  // Two boxes of one layout are equal or apart.
+  std::set<Box> boxes;
+  for (int rank = first; rank < first + count; ++rank) {
+    if (const std::optional<Box> box = box_of(tensor, rank)) boxes.insert(*box);
+  }
+  return boxes;
 }
 
 uint64_t TrainingState::bytes_of_ranks(int first, int count) const {
   uint64_t total = 0;
   for (const auto& [name, tensor] : tensors) {
-    // Two boxes of one layout are equal or apart.
-    std::set<Box> boxes;
-    for (int rank = first; rank < first + count; ++rank) boxes.insert(box_of(tensor, rank));
-    for (const Box& box : boxes) total += byte_count(tensor.dtype, box.shape);
+    for (const Box& box : boxes_of(tensor, first, count)) {
+      total += byte_count(tensor.dtype, box.shape);
+    }
   }
+  return total;
+}
+
+uint64_t TrainingState::bytes() const {
+  if (is_share()) return bytes_of_ranks(0, ranks);
+  uint64_t total = 0;
+  for (const auto& [name, tensor] : tensors) total += byte_count(tensor.dtype, tensor.shape);
   return total;
 }
 
@@ -82,14 +109,27 @@ Json TrainingState::worker_setup(int rank, const std::string& url, Format format
   Json setup{{"url", url},
              {"format", name_of(format)},
              {"parallelism", name_of(layout.strategy.parallelism)},
+             {"pp", layout.pp},
+             {"replicas", layout.replicas},
+             {"dp", layout.dp},
+             {"ep", layout.ep},
              {"tp", layout.tp},
+             {"is_share", is_share()},
              {"generated", !paths.empty()},
+             {"tensors", Json::object()},
+             {"elsewhere", Json::array()},
              {"values", Json::object()}};
   for (const auto& [name, tensor] : tensors) {
+    const std::optional<Box> box = box_of(tensor, rank);
+    if (!box) {
+      setup["elsewhere"].push_back(name);
+      continue;
+    }
     setup["tensors"][name] = {{"dtype", name_of(tensor.dtype)},
                               {"shape", tensor.shape},
-                              {"tp_dimension", tensor.tp_dimension},
-                              {"slices", slices_of(box_of(tensor, rank))}};
+                              {"tp_dimension", tensor.place.tp_dimension},
+                              {"expert_fsdp_dimension", tensor.place.expert_fsdp_dimension},
+                              {"slices", slices_of(*box)}};
   }
   for (const auto& [name, value] : values) setup["values"][name] = json_of(value);
   return setup;

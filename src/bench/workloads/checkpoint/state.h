@@ -3,6 +3,7 @@
 #include <map>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,33 +18,39 @@ using Json = nlohmann::json;
 struct StateTensor {
   DType dtype = DType::kU8;
   Shape shape;
-  std::optional<int> tp_dimension;
+  TensorPlace place;
 };
 
 /// What the ranks of a checkpoint case hold. Everything goes by its flat name.
 struct TrainingState {
   Layout layout;
+  /// The layout's ranks that run: all, or one host's. Methods count ranks from the first of them.
+  int first_rank = 0;
+  int ranks = layout.ranks();
   std::map<std::string, StateTensor> tensors;
   // The rest is empty unless the state is generated.
   std::map<std::string, Value> values;
   NamedPaths paths;
 
-  /// A model, two moments and a step of AdamW for each parameter, and a few plain values, nested as
-  /// `get_state_dict` nests them. `sharding` says what TP cuts. Throws kUsage unless it is a Llama.
-  static TrainingState of_model(const Model& model, const Layout& layout,
-                                const std::string& sharding);
-  /// The tensors of any checkpoint.
+  /// The case's generated model, two moments and a step of AdamW for each parameter, perhaps master
+  /// weights, and a few plain values, nested as `get_state_dict` nests them.
+  static TrainingState of_case(const CheckpointSettings& settings, const Layout& layout);
+  /// The tensors of any checkpoint. `sharding` says what TP cuts.
   static TrainingState of_index(const TensorIndex& index, const Layout& layout,
                                 const std::string& sharding);
-  /// That of a case whose source is a generated model.
-  static TrainingState of_case(const CheckpointSettings& settings, const Layout& layout);
+  /// The tensors that `count` consecutive ranks hold, without nesting or plain values.
+  TrainingState share_of(int first, int count) const;
+  bool is_share() const { return ranks < layout.ranks(); }
 
-  Box box_of(const StateTensor& tensor, int rank) const {
-    return layout.box_of(tensor.shape, tensor.tp_dimension, rank);
+  /// Unset if the tensor is on another pipeline stage.
+  std::optional<Box> box_of(const StateTensor& tensor, int rank) const {
+    return layout.box_of(tensor.shape, tensor.place, first_rank + rank);
   }
+  /// Those of `count` consecutive ranks. They do not overlap.
+  std::set<Box> boxes_of(const StateTensor& tensor, int first, int count) const;
   /// The distinct bytes that `count` consecutive ranks hold.
   uint64_t bytes_of_ranks(int first, int count) const;
-  uint64_t bytes() const { return bytes_of_ranks(0, layout.ranks()); }
+  uint64_t bytes() const;
 
   /// The set-up fields of a rank that loads or saves a checkpoint in `format`.
   Json worker_setup(int rank, const std::string& url, Format format) const;

@@ -43,11 +43,29 @@ int64_t extent_of(const StoredChunk& chunk) {
   return extent;
 }
 
+/// Cuts a chunk down to its part of `box`, and counts its origin from that of `box`.
+void narrow_chunk(StoredChunk& chunk, DType dtype, const Box& box) {
+  Box common = intersect(chunk.box, box).value();
+  int64_t skipped = 0;
+  for (size_t d = 0; d < box.shape.size(); ++d) {
+    skipped += (common.origin[d] - chunk.box.origin[d]) * chunk.strides[d];
+    common.origin[d] -= box.origin[d];
+  }
+  chunk.offset += byte_count(dtype, {skipped});
+  chunk.box = std::move(common);
+}
+
 }  // namespace
 
 void read_whole_tensor(const Checkpoint& checkpoint, const std::string& name, MutableBytes out,
                        const IoContext& io) {
+  read_tensor_box(checkpoint, name, Box::whole(checkpoint.index.tensors.at(name).shape), out, io);
+}
+
+void read_tensor_box(const Checkpoint& checkpoint, const std::string& name, const Box& box,
+                     MutableBytes out, const IoContext& io) {
   TensorInfo tensor = checkpoint.index.tensors.at(name);
+  std::erase_if(tensor.chunks, [&](const StoredChunk& each) { return !intersect(each.box, box); });
   std::vector<std::pair<StoredChunk*, DType>> chunks;
   chunks.reserve(tensor.chunks.size());
   for (StoredChunk& chunk : tensor.chunks) chunks.emplace_back(&chunk, tensor.dtype);
@@ -55,15 +73,15 @@ void read_whole_tensor(const Checkpoint& checkpoint, const std::string& name, Mu
 
   // The memory may still hold the right bytes from an earlier use.
   std::ranges::fill(out, std::byte{0});
-  const Shape strides = row_major_strides(tensor.shape);
-  for (const StoredChunk& chunk : tensor.chunks) {
+  const Shape strides = row_major_strides(box.shape);
+  for (StoredChunk& chunk : tensor.chunks) {
     if (chunk.compressed) {
       fail(ErrorKind::kUsage,
            "{}: is compressed, and cannot be verified; benchmark a copy made "
            "with `headrace convert`",
            checkpoint.location.url());
     }
-    if (element_count(chunk.box.shape) == 0) continue;
+    narrow_chunk(chunk, tensor.dtype, box);
     const Buffer stored(byte_count(tensor.dtype, {extent_of(chunk)}));
     read_into(*checkpoint.location.store, checkpoint.index.objects[chunk.object], chunk.offset,
               stored.bytes(), io);

@@ -9,4 +9,8 @@ namespace headrace::bench {
 void read_whole_tensor(const Checkpoint& checkpoint, const std::string& name, MutableBytes out,
                        const IoContext& io);
 
+/// The same for one box of it.
+void read_tensor_box(const Checkpoint& checkpoint, const std::string& name, const Box& box,
+                     MutableBytes out, const IoContext& io);
+
 }  // namespace headrace::bench

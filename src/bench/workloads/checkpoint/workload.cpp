@@ -20,7 +20,7 @@ std::string cause_of_over_read(const Params& params, const ArmResult& arm) {
     if (loader.name == name && !loader.over_read_cause.empty()) return loader.over_read_cause;
   }
   const LayoutSettings& setup = settings.setup;
-  if (setup.strategy && (setup.tp != settings.measured.tp || setup.dp != settings.measured.dp)) {
+  if (setup.strategy && setup.layout().short_name() != settings.measured.layout().short_name()) {
     return "each rank fetches the whole of every saved chunk that its shards touch";
   }
   return "it fetches more than the shards that its ranks keep";

@@ -59,10 +59,7 @@ class TrainJob : public Job {
 
     std::map<std::string, TensorShards> shards;
     for (const auto& [name, tensor] : state_.tensors) {
-      TensorShards& entry = shards[name] = {tensor.dtype, tensor.shape};
-      for (int rank = 0; rank < point_.ranks(); ++rank) {
-        entry.boxes.insert(state_.box_of(tensor, rank));
-      }
+      shards[name] = {tensor.dtype, tensor.shape, state_.boxes_of(tensor, 0, state_.ranks)};
     }
     const auto read = [](const std::string& name, MutableBytes out) {
       generate_content(name, 0, out);
@@ -152,7 +149,8 @@ class TrainJob : public Job {
   void check_restored(int rank, int64_t step, const Json& evidence) const {
     std::vector<std::string> wrong;
     for (const auto& [name, tensor] : state_.tensors) {
-      const std::string& expected = reference_.at(name).at(format_box(state_.box_of(tensor, rank)));
+      const Box box = state_.box_of(tensor, rank).value();
+      const std::string& expected = reference_.at(name).at(format_box(box));
       if (evidence.at("digests").value(name, "") != expected) wrong.push_back(name);
     }
     for (const auto& [name, value] : state_.values) {
