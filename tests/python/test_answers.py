@@ -59,6 +59,7 @@ CEILING = arm("ceiling", 1)
         ([arm("a", 2, retries=30), CEILING], "requests that fail: 30%"),
         ([arm("a", 2)], "not known: a takes 2.*add ceiling"),
         ([arm("a", 1), CEILING, arm("crt", 0.5) | {"role": "ceiling"}], r"2.0 times.*\(crt\)"),
+        ([arm("a", 1, idle_share=0.02), CEILING], "other programs.* 98% .* only 0.1 of 4"),
         ([CEILING], "allow 1.00 GB/s to a bare transfer"),
         ([{"loader": "a", "status": "skipped"}, CEILING], "No loader was measured, since a was"),
     ],

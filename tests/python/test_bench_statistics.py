@@ -15,9 +15,8 @@ for line in sys.stdin:
     start = time.perf_counter()
     print(line, end="", file=worker.stdin, flush=True)
     reply = worker.stdout.readline()
-    end = start + (time.perf_counter() - start) * (float(sys.argv[2]) if '"run"' in line else 1)
-    while time.perf_counter() < end:
-        pass
+    if '"run"' in line:
+        time.sleep((time.perf_counter() - start) * (float(sys.argv[2]) - 1) + 1e-6)
     print(reply, end="", flush=True)
 """
 

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "bench/report/timeline.h"
+#include "bench/running/workers.h"
 #include "bench/workloads/workload.h"
 
 namespace headrace::bench {
@@ -74,6 +75,17 @@ std::optional<double> cores_in_use(const Run& run) {
 
 bool fills_the_cores(const CaseResult& result, const ArmResult& arm) {
   return result.cores && median_of(arm, cores_in_use) >= kBusyCores * *result.cores;
+}
+
+std::optional<Limit> limit_by_other_programs(const CaseResult& result, const ArmResult& arm) {
+  const std::optional<double> idle = median_of(arm, metric_named(kIdleShareMetric));
+  const std::optional<double> used = median_of(arm, cores_in_use);
+  if (!result.cores || !idle || !used || *idle > 0.1 || *used > 0.5 * *result.cores)
+    return std::nullopt;
+  return Limit{"other programs on this machine",
+               fmt::format("its cores were busy {} of the time, but {} got only {:.1f} of {}",
+                           format_share(1 - *idle), arm.loader, *used, *result.cores),
+               "measure on a quiet machine, with the store on another"};
 }
 
 /// Whether nothing lies between the loader and its data but this machine.
@@ -143,6 +155,7 @@ Limit limit_of(const CaseResult& result, const ArmResult& arm) {
   if (workload != nullptr && workload->limit != nullptr) {
     if (auto limit = workload->limit(result, arm)) return *std::move(limit);
   }
+  if (auto limit = limit_by_other_programs(result, arm)) return *std::move(limit);
   if (auto limit = limit_by_failures(arm)) return *std::move(limit);
   const ArmResult* ceiling = best_ceiling(result);
   if (ceiling == nullptr) {

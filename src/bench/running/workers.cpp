@@ -1,6 +1,7 @@
 #include "bench/running/workers.h"
 
 #include <algorithm>
+#include <fstream>
 
 #include "base/error.h"
 #include "base/random.h"
@@ -15,6 +16,7 @@ namespace {
 /// Starting Python and importing a framework is not the loader's doing, so a short `timeout` does
 /// not apply to it.
 constexpr double kLeastSetupSeconds = 120;
+constexpr double kTicksThatTell = 20;
 
 WorkerProgram program_of(const Arm& arm, const Params& params) {
   const bool native = arm.loader.runs_natively(params);
@@ -61,6 +63,26 @@ void apply_meters(const std::vector<serve::Meter>& before, const std::vector<ser
     run.store->requests += *rank.num_reads;
     run.store->write_requests += after[i].write_requests - before[i].write_requests;
   }
+}
+
+/// Of all cores, since the machine started.
+struct CoreTicks {
+  double idle = 0;
+  double all = 0;
+};
+
+CoreTicks core_ticks() {
+  // The columns are user, nice, system, idle, iowait, irq, softirq and steal.
+  std::ifstream file("/proc/stat");
+  std::string label;
+  file >> label;
+  CoreTicks ticks;
+  double value = 0;
+  for (int column = 0; column < 8 && file >> value; ++column) {
+    ticks.all += value;
+    if (column == 3 || column == 4) ticks.idle += value;
+  }
+  return ticks;
 }
 
 }  // namespace
@@ -117,7 +139,9 @@ Run Workers::run() {
   const auto meters_before = stage_.meters();
   const double store_cpu_before = stage_.store_cpu_seconds();
   const std::vector<Usage> before = ranks_->usage();
+  const CoreTicks ticks_before = core_ticks();
   const Replies replies = ask_all({{"op", "run"}});
+  const CoreTicks ticks_after = core_ticks();
   const std::vector<Usage> after = ranks_->usage();
 
   Run run{.seconds = std::ranges::max(replies.seconds), .cpu_seconds = 0.0};
@@ -133,6 +157,9 @@ Run Workers::run() {
       const uint64_t baseline = after_setup_[i].rss_bytes;
       rank.peak_rss_bytes = std::max(after[i].peak_rss_bytes, baseline) - baseline;
     }
+  }
+  if (const double ticks = ticks_after.all - ticks_before.all; ticks >= kTicksThatTell) {
+    run.metrics[kIdleShareMetric] = (ticks_after.idle - ticks_before.idle) / ticks;
   }
   if (meters_before) apply_meters(*meters_before, *stage_.meters(), run);
   if (run.store) run.store->cpu_seconds = stage_.store_cpu_seconds() - store_cpu_before;

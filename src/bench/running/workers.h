@@ -14,6 +14,10 @@ namespace headrace::bench {
 
 class Stage;
 
+/// In `Run::metrics`: the share of the run that this machine's cores had nothing to do. A run that
+/// is too short to tell lacks it.
+inline constexpr const char* kIdleShareMetric = "idle_share";
+
 /// The workers of one arm: a process for each rank, here or on the hosts of the case's `cluster`.
 class Workers {
  public:
