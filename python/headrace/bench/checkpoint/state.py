@@ -109,7 +109,7 @@ class TrainingState:
         set_state_dict(
             self.trained,
             self.optimizer,
-            model_state_dict=state_dict.get("master", state_dict["model"]),
+            model_state_dict=state_dict["model" if self.trained is self.model else "master"],
             optim_state_dict=state_dict["optimizer"],
         )
         self.trainer = state_dict["trainer"]
