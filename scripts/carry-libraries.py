@@ -21,6 +21,7 @@ TOOLCHAIN = Path(os.environ["HEADRACE_TOOLCHAIN"])
 OF_THE_SYSTEM = re.compile(r"(lib(c|m|dl|rt|pthread|resolv|gcc_s)\.so|ld-linux)")
 # libarchive's other formats and filters, and 35 MB for the names of cookies' domains.
 NEVER_CALLED = re.compile(r"lib(xml2|lzo2|lz4|bz2|lzma|icuuc)\.so")
+LIBGCC = "libgcc_s.so.1"
 HEADER_ONLY = {"cli11", "libboost-headers", "nlohmann_json"}
 
 
@@ -83,17 +84,34 @@ def rewrite_strings(binary: Path) -> None:
     binary.write_bytes(re.sub(versions, lambda found: found[0].lower(), data))
 
 
+def rename_symbols(shared: list[Path], users: list[Path], scratch: Path) -> None:
+    names = {name for binary in shared for name in symbols(binary, "defined")} - {"PyInit__core"}
+    renames = scratch / "renames"
+    renames.write_text("".join(f"{name} headrace_{name}\n" for name in sorted(names)))
+    for binary in users:
+        run("patchelf", "--rename-dynamic-symbols", renames, binary)
+
+
+def give_highway_a_libgcc(folder: Path, scratch: Path) -> None:
+    """It needs the 16-bit floats of GCC 12. All else must unwind through the system's libgcc."""
+    (highway,) = folder.glob("headrace-libhwy.so*")
+    own = folder / f"headrace-{LIBGCC}"
+    run("strip", "--strip-unneeded", TOOLCHAIN / "lib" / LIBGCC, "-o", own)
+    rename_symbols([own], [own, highway], scratch)
+    run("patchelf", "--set-soname", own.name, own)
+    run("patchelf", "--replace-needed", LIBGCC, own.name, highway)
+    for binary in (own, highway):
+        binary.write_bytes(binary.read_bytes().replace(b"\0GCC_12.", b"\0gcc_12."))
+
+
 def make_private(ours: list[Path], folder: Path, scratch: Path) -> None:
     """Gives the libraries and all of their symbols names that nothing else in a process has."""
     libraries = sorted(folder.iterdir())
     # The module offers the standard library's templates that it has instantiated.
     shared = libraries + [binary for binary in ours if binary.suffix == ".so"]
-    names = {name for binary in shared for name in symbols(binary, "defined")} - {"PyInit__core"}
-    renames = scratch / "renames"
-    renames.write_text("".join(f"{name} headrace_{name}\n" for name in sorted(names)))
+    rename_symbols(shared, ours + libraries, scratch)
     for binary in ours + libraries:
         rewrite_strings(binary)
-        run("patchelf", "--rename-dynamic-symbols", renames, binary)
         for name in needed(binary):
             run("patchelf", "--replace-needed", name, f"headrace-{name}", binary)
         # Unlike a RUNPATH, an RPATH comes before LD_LIBRARY_PATH.
@@ -144,7 +162,8 @@ def main(wheel: str, destination: str) -> None:
         ours = [*root.glob("headrace/*.so"), root / "headrace/bin/headrace"]
         libraries = copy_libraries(ours, root / "headrace.libs", scratch)
         make_private(ours, root / "headrace.libs", scratch)
-        copy_licences(libraries, next(root.glob("*.dist-info/licenses")))
+        give_highway_a_libgcc(root / "headrace.libs", scratch)
+        copy_licences([*libraries, LIBGCC], next(root.glob("*.dist-info/licenses")))
         run("wheel", "pack", "--dest-dir", scratch, root)
         tag = f"manylinux_2_28_{platform.machine()}"
         packed = next(scratch.glob("*.whl"))
