@@ -5,7 +5,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 # NOMINSIZE: the linker takes shared templates from here first, so their flags reach every layer.
-nanobind_add_module(_core NOMINSIZE STABLE_ABI NB_SUPPRESS_WARNINGS ${sources})
+# NB_DOMAIN: a wheel has its own libstdc++, so it shares no types or exceptions with other modules.
+nanobind_add_module(_core NOMINSIZE STABLE_ABI NB_DOMAIN headrace NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_core PRIVATE headrace_tensor headrace_image)
 
 if(SKBUILD)

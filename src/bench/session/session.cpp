@@ -119,8 +119,10 @@ class ResultFile {
     if (folder_.empty()) {
       std::string stem = name;
       std::ranges::replace_if(stem, [](unsigned char c) { return std::isalnum(c) == 0; }, '-');
-      folder_ =
-          fmt::format("results/{}-{:%Y%m%d-%H%M%S}", stem, fmt::localtime(std::time(nullptr)));
+      const std::time_t now = std::time(nullptr);
+      std::tm local{};
+      localtime_r(&now, &local);
+      folder_ = fmt::format("results/{}-{:%Y%m%d-%H%M%S}", stem, local);
     }
   }
 

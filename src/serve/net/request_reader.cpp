@@ -128,6 +128,8 @@ class RequestReader::Parser final : public beast::http::basic_parser<true> {
   void on_response_impl(int, Text, int, Code&) override {}
   void on_body_init_impl(const boost::optional<uint64_t>&, Code&) override {}
   void on_chunk_header_impl(uint64_t, Text, Code&) override {}
+  /// Only recent versions of Boost have this to override; earlier ones call `on_field_impl`.
+  void on_trailer_field_impl(beast::http::field, Text, Text, Code&) {}
 
   const RequestReader& reader_;
   Request request_;
