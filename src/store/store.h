@@ -42,6 +42,8 @@ struct ListPage {
   std::vector<ObjectInfo> objects;
   std::vector<std::string> folders;  ///< Each ends in '/'.
   std::string next_page_token;       ///< Empty on the last page.
+  /// Local links to nothing, which are not among `objects`. Several pages may name one.
+  std::vector<std::string> broken_links;
 };
 
 struct ReadRequest {

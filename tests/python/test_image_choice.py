@@ -43,6 +43,12 @@ def write_files(root, names):
         ("a-0-of-1.parquet b-0-of-1.parquet", "pattern", {"pattern": "b-*"}, [1]),
         ("train/a/0.png train/b/0.png val/a/0.png", "splits", {"pattern": "train"}, [0, 1]),
         ("test/0.png train/0.png", "splits", {"classes": ["test", "train"]}, [0, 1]),
+        ("train2017/0.png val2017/0.png", "splits", {"pattern": "val2017"}, [1]),
+        ("seg_test/a/0.png seg_train/a/0.png", "splits", {"pattern": "seg_train"}, [1]),
+        ("testset/a/0.png trainset/a/0.png", "splits", {"pattern": "trainset"}, [1]),
+        ("birdsTrain0.tar birdsVal0.tar", "pattern", {"pattern": "*Val*"}, [1]),
+        ("x-0-of-1-ab.parquet x-0-of-1-cd.parquet", "pattern", {"pattern": "*-cd.*"}, [1]),
+        ("0.png 1.png metadata.csv", "that table", {"kind": "flat"}, [0, 1]),
         ("0.png 1.png 2.png thumbs/0.png", "kind='flat'", {"kind": "flat"}, [0, 1, 2, 3]),
         ("0.png 1.png 2.png thumbs/0.png", "pattern", {"pattern": "*.png"}, [0, 1, 2]),
         ("0.png a/0.png b/0.png", "kind='folders'", {"kind": "folders"}, [1, 2]),
@@ -67,12 +73,51 @@ def test_a_folder_of_several_readings_names_what_settles_it(
         ("0.tar 0.parquet 1.tar 1.parquet", [0, 2]),  # As img2dataset writes them.
         ("a/0.png a/1.png b/0.png logo.png", [0, 1, 2]),
         ("car/0.png train/0.png", [0, 1]),
+        ("bullet_train/0.png test_tube/0.png", [0, 1]),
+        ("x-0-of-2-ab.parquet x-1-of-2-cd.parquet", [0, 1]),
         ("data/train-0.parquet data/train-1.parquet cover.png", [0, 1]),
     ],
 )
 def test_a_folder_of_one_reading_needs_no_argument(tmp_path, names, expected):
     write_files(tmp_path, names)
     assert numbers(tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("names", "link", "pattern"),
+    [
+        ("a/0.png c/0.png", "c/1.png", "*/0.png"),
+        ("a/0.png c/0.png", "b", "{a,c}"),
+        ("0.tar 2.tar", "1.tar", "[02].tar"),
+        ("0.parquet 2.parquet", "1.parquet", "[02].parquet"),
+    ],
+)
+def test_a_link_to_nothing_is_a_missing_file(tmp_path, names, link, pattern):
+    write_files(tmp_path, names)
+    for name in ("notes.txt", ".hidden"):
+        (tmp_path / name).symlink_to("unmounted")
+    assert numbers(tmp_path) == [0, 1]
+    (tmp_path / link).symlink_to("unmounted")
+    for source in (tmp_path, tmp_path / "*"):
+        with pytest.raises(hr.NotFoundError, match=f"{link}: is a link to nothing"):
+            hr.list_images(source)
+    assert numbers(tmp_path, pattern=pattern) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("member", "content", "column"),
+    [
+        ("label", b"3", "label"),
+        ("class.txt", b"3", "class.txt"),
+        ("json", b'{"class_id": 3}', "json.class_id"),
+    ],
+)
+def test_what_may_be_a_tar_samples_label_is_not_passed_over(tmp_path, member, content, column):
+    write_tar(tmp_path / "0.tar", [("0.png", numbered(0)), (f"0.{member}", content)])
+    with pytest.raises(hr.UsageError, match=f"label_column='{column}' or 'none'"):
+        hr.list_images(tmp_path)
+    assert hr.list_images(tmp_path, label_column=column).labels.tolist() == [3]
+    assert hr.list_images(tmp_path, label_column="none").labels.tolist() == [-1]
 
 
 @pytest.mark.parametrize("scheme", ["file", "s3", "gs"])

@@ -71,6 +71,7 @@ def test_lists_of_names_are_padded_rows(listed):
     "labels",
     [[2, None, 10], [2.5, float("nan"), 10.0], ["dog", None, "cat"], ["dog", "", "cat"]]
     + [["2", odd, "10"] for odd in ("NA", "null", "?", "two", "1O", "1,234", "#REF!")]
+    + [["sea lion", odd, "zebra"] for odd in ("sea\u00a0lion", "sea  lion")]
     + [[[1], [None], [2]], [[0.5], [0.5, 1.5], [2.5]]],
 )
 def test_one_odd_label_is_an_error_that_names_its_row(listed, labels):

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "base/error.h"
@@ -71,16 +72,35 @@ bool has_class_folders(const ImageLayout& layout, const SourceOptions& options) 
 }
 
 void check_not_splits(const ImageLayout& layout) {
-  std::vector<std::string> splits;
+  // Splits differ only in the split's name, unlike the classes "bullet_train" and "test_tube".
+  std::map<std::string, std::vector<std::string>> by_other_words;
   for (const std::string& folder : layout.folders) {
-    if (!split_named(lowercase(folder)).empty()) splits.push_back(folder);
+    const SplitName name(folder);
+    if (!name.splits.empty()) by_other_words[name.other_words].push_back(folder);
   }
-  // "train" may be a class beside "car", and "valid" beside "invalid".
-  if (splits.size() < 2 && !(splits.size() == layout.folders.size() && layout.all_nested)) return;
-  fail(ErrorKind::kUsage,
-       "holds splits ({}), not classes; add one to the source or pass it as pattern or, if they "
-       "are classes, pass classes",
-       printable(join(splits, ", ")));
+  for (const auto& [other_words, splits] : by_other_words) {
+    // "train" may be a class beside "car", and "valid" beside "invalid".
+    const bool alone = other_words.empty() && layout.folders.size() == 1 && layout.all_nested;
+    if (!alone && std::ranges::all_of(splits, [&](auto& name) {
+          return SplitName(name).splits == SplitName(splits[0]).splits;
+        })) {
+      continue;
+    }
+    fail(ErrorKind::kUsage,
+         "holds splits ({}), not classes; add one to the source or pass it as pattern or, if they "
+         "are classes, pass classes",
+         printable(join(splits, ", ")));
+  }
+}
+
+/// The Hub's folders of images keep their labels and captions in this table.
+void check_no_table(const FolderFiles& files) {
+  files.for_each([](std::string_view name) {
+    if (name != "metadata.csv") return;
+    fail(ErrorKind::kUsage,
+         "holds images and metadata.csv; give that table as the source, or pass kind='flat' for "
+         "the images without labels");
+  });
 }
 
 /// The numbers of the classes after an empty one would depend on whether it counts.
@@ -125,6 +145,9 @@ std::shared_ptr<const Dataset> open_images(FolderFiles files, const SourceOption
     check_image_options(options);
     in_folders = has_class_folders(layout, options);
     labelled = in_folders && options.label_column != "none";
+    const bool chosen =
+        files.pattern || options.kind != SourceKind::kAny || options.label_column == "none";
+    if (!in_folders && !chosen) check_no_table(files);
     if (!in_folders || !options.classes.empty()) return;
     check_not_splits(layout);
     if (labelled) check_none_empty(layout, files, io);

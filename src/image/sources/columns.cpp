@@ -1,6 +1,7 @@
 #include "image/sources/columns.h"
 
 #include <algorithm>
+#include <functional>
 #include <span>
 
 #include "base/error.h"
@@ -68,6 +69,10 @@ bool has_image_column(const ColumnNames& names, const SourceOptions& options) {
   return !matches(names, options.image_column, kImageNames).empty();
 }
 
+bool is_label_name(std::string_view name) {
+  return std::ranges::count(kLabelNames, plain(name)) > 0;
+}
+
 size_t url_column(const ColumnNames& names, const SourceOptions& options) {
   return find(names, given_url_column(options), kUrlNames, "name the right one with url_column");
 }
@@ -81,8 +86,7 @@ std::optional<size_t> label_column(const ColumnNames& names, const SourceOptions
   if (options.label_column == "none") return std::nullopt;
   if (options.label_column.empty()) {
     ColumnNames usual = names;
-    std::erase_if(usual,
-                  [](auto& name) { return std::ranges::count(kLabelNames, plain(name)) == 0; });
+    std::erase_if(usual, std::not_fn(is_label_name));
     const auto named = std::ranges::count_if(names, [](auto& name) { return !name.empty(); });
     if (named == 1 || (usual.empty() && !options.fields.empty())) return std::nullopt;
     if (usual.size() > 1 && matches(usual, "", std::span(kLabelNames).first(2)).empty()) {

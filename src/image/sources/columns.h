@@ -14,6 +14,8 @@ using ColumnNames = std::vector<std::string>;
 
 bool has_url_column(const ColumnNames& names, const SourceOptions& options);
 bool has_image_column(const ColumnNames& names, const SourceOptions& options);
+/// Whether labels usually have this name.
+bool is_label_name(std::string_view name);
 size_t url_column(const ColumnNames& names, const SourceOptions& options);
 size_t image_column(const ColumnNames& names, const SourceOptions& options);
 /// Unset if the options say that the table has no labels, or if no column has a usual name for them

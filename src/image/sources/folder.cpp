@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <map>
 #include <set>
 
 #include "base/error.h"
@@ -16,7 +17,7 @@ namespace {
 bool keep_matches(std::vector<ListedRun>& runs, Pattern& pattern) {
   bool any = false;
   for (ListedRun& run : runs) {
-    ListedRun kept;
+    ListedRun kept{.broken_links = std::move(run.broken_links)};
     for (size_t i = 0; i < run.names.size(); ++i) {
       const std::string name = run.names[i];
       if (!pattern.matches(name)) continue;
@@ -28,6 +29,32 @@ bool keep_matches(std::vector<ListedRun>& runs, Pattern& pattern) {
     run = std::move(kept);
   }
   return any;
+}
+
+/// A link to nothing is a missing image, shard or class folder, as when a disk is not mounted.
+void check_no_broken_link(FolderFiles& files) {
+  for (const ListedRun& run : files.runs) {
+    for (const std::string& name : run.broken_links) {
+      const bool may_be_folder = extension_of(name).empty();
+      if (!may_be_folder && !has_image_extension(name) && !is_shard_url(name)) continue;
+      if (files.pattern && !files.pattern->matches(name) &&
+          !(may_be_folder && files.pattern->reaches(name))) {
+        continue;
+      }
+      fail(ErrorKind::kNotFound,
+           "{}: is a link to nothing; restore what it points to, remove it, or leave it out with "
+           "pattern",
+           files.location.child(name).url());
+    }
+  }
+}
+
+std::string_view split_named(std::string_view word) {
+  if (word.ends_with("set")) word.remove_suffix(3);
+  if (word == "train" || word == "training") return "train";
+  if (word == "test" || word == "testing") return "test";
+  constexpr std::string_view kValidation[] = {"val", "valid", "validation", "dev", "eval"};
+  return std::ranges::count(kValidation, word) > 0 ? "validation" : "";
 }
 
 /// A name such as the Hub's "train-00002-of-00008.parquet".
@@ -59,15 +86,15 @@ std::string series_of(std::string_view name) {
     return fmt::format("{}of {}", shard->before, shard->total);
   }
   std::set<std::string_view> splits;
-  for (std::string part : split(lowercase(name), '/')) {
+  for (const std::string& part : split(name, '/')) {
     // In a partition such as "label=train", it is a value like any other.
     const size_t equals = part.find('=');
-    if (equals != std::string::npos && part.substr(0, equals).find("split") == std::string::npos &&
-        !part.substr(0, equals).ends_with("set")) {
+    const std::string key = lowercase(part.substr(0, equals));
+    if (equals != std::string::npos && key.find("split") == std::string::npos &&
+        !key.ends_with("set")) {
       continue;
     }
-    std::ranges::replace_if(part, [](char c) { return c < 'a' || c > 'z'; }, ' ');
-    for (const std::string& word : split(part, ' ')) splits.insert(split_named(word));
+    splits.merge(SplitName(part).splits);
   }
   std::string series;
   for (const std::string_view each : splits) series += each;
@@ -76,12 +103,17 @@ std::string series_of(std::string_view name) {
 
 void check_one_series(const std::vector<std::string>& names, const FolderFiles& files) {
   const std::string first = series_of(names.front());
+  std::map<uint64_t, std::string_view> numbered;
   for (const std::string& name : names) {
-    if (series_of(name) == first) continue;
+    // The Hub adds a hash to the names, so an upload may leave the one before it in place.
+    const auto shard = NumberedShard::parse(name);
+    const bool repeated = shard && !numbered.emplace(shard->number, name).second;
+    if (series_of(name) == first && !repeated) continue;
     fail(ErrorKind::kUsage,
          "{}: holds several splits or series of shards, such as {} and {}; choose with "
          "pattern='train-*' or the like, or take them all with pattern='*'",
-         files.location.url(), excerpt(names.front()), excerpt(name));
+         files.location.url(), excerpt(repeated ? numbered[shard->number] : names.front()),
+         excerpt(name));
   }
 }
 
@@ -175,11 +207,23 @@ SourceKind kind_of(const FolderContent& content, const Location& folder) {
 
 }  // namespace
 
-std::string_view split_named(std::string_view word) {
-  if (word == "train" || word == "training") return "train";
-  if (word == "test" || word == "testing") return "test";
-  constexpr std::string_view kValidation[] = {"val", "valid", "validation", "dev", "eval"};
-  return std::ranges::count(kValidation, word) > 0 ? "validation" : "";
+SplitName::SplitName(std::string_view name) {
+  std::string words;
+  bool after_small = false;
+  for (const char c : name) {
+    const bool capital = c >= 'A' && c <= 'Z';
+    if (capital && after_small) words += ' ';
+    after_small = c >= 'a' && c <= 'z';
+    words += capital || after_small ? c : ' ';
+  }
+  for (const std::string& word : split(lowercase(words), ' ')) {
+    const std::string_view named = split_named(word);
+    if (!named.empty()) {
+      splits.insert(named);
+    } else {
+      other_words += word;
+    }
+  }
 }
 
 FolderFiles choose_files(std::string_view url, std::string_view pattern, bool at_any_depth,
@@ -188,6 +232,7 @@ FolderFiles choose_files(std::string_view url, std::string_view pattern, bool at
                     options.stores.open(url)};
   if (pattern.empty()) {
     files.runs = list_files(files.location, "", io);
+    check_no_broken_link(files);
     return files;
   }
   // A listing of only some names could miss the marker.
@@ -199,6 +244,7 @@ FolderFiles choose_files(std::string_view url, std::string_view pattern, bool at
     return keep_matches(files.runs, *files.pattern);
   };
   const bool found = find(pattern) || (at_any_depth && find(fmt::format("**/{}", pattern)));
+  check_no_broken_link(files);
   const std::string unmatched = found ? files.pattern->unmatched() : std::string(pattern);
   if (!unmatched.empty()) {
     fail(ErrorKind::kNotFound, "{}: nothing below it matches the pattern '{}'",

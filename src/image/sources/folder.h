@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "image/sources/listing.h"
 #include "image/sources/pattern.h"
 
@@ -38,7 +40,12 @@ std::vector<std::string> choose_shards(FolderFiles& files, const SourceOptions& 
 std::shared_ptr<const Dataset> open_images(FolderFiles files, const SourceOptions& options,
                                            const IoContext& io);
 
-/// "train", "test" or "validation" for the usual names of those splits, and otherwise empty.
-std::string_view split_named(std::string_view word);
+/// The words of a name such as "seg_train", "val2017" or "myTestSet".
+struct SplitName {
+  explicit SplitName(std::string_view name);
+
+  std::set<std::string_view> splits;  ///< Those it names, of "train", "test" and "validation".
+  std::string other_words;
+};
 
 }  // namespace headrace::image

@@ -43,6 +43,21 @@ bool marks_no_value(std::string_view text) {
   return std::ranges::count(kMarks, text) > 0 || (text.starts_with('#') && text.ends_with('!'));
 }
 
+/// With one plain space between words, and none around them.
+std::string plainly_spaced(std::string_view text) {
+  constexpr std::string_view kNoBreakSpace = "\u00a0";
+  std::string plain;
+  for (size_t length = 0; !text.empty(); text.remove_prefix(length)) {
+    length = text.starts_with(kNoBreakSpace) ? kNoBreakSpace.size() : 1;
+    if (length == 1 && !trim(text.substr(0, 1)).empty()) {
+      plain += text[0];
+    } else if (!plain.ends_with(' ')) {
+      plain += ' ';
+    }
+  }
+  return std::string(trim(plain));
+}
+
 /// Finds classes by name.
 class ClassNumbers {
  public:
@@ -229,9 +244,12 @@ bool LabelCollector::are_names() const {
   });
   std::vector<uint8_t> numeric(texts_.size());
   std::vector<uint8_t> no_value(texts_.size());
+  std::vector<uint8_t> misspaced(texts_.size());
   for (size_t id = 0; id < texts_.size(); ++id) {
     numeric[id] = !codes && (!is_missing(numbers_[id]) || resembles_number(texts_[id])) ? 1 : 0;
     no_value[id] = marks_no_value(texts_[id]) ? 1 : 0;
+    const std::string plain = plainly_spaced(texts_[id]);
+    misspaced[id] = plain != texts_[id] && ids_.contains(plain) ? 1 : 0;
   }
   size_t numbers = 0;
   for (size_t i = 0; i < items_.size(); ++i) {
@@ -243,6 +261,10 @@ bool LabelCollector::are_names() const {
       if (!mostly_numbers) refuse(i, "is a number among names; mend it, or pass classes");
     } else if (no_value[items_[i]] != 0) {
       refuse(i, "stands for a missing one; fill it in or, if it is a class, pass classes");
+    } else if (misspaced[items_[i]] != 0) {
+      refuse(
+          i,
+          "differs from another only in its spaces; mend it or, if both are classes, pass classes");
     } else if (mostly_numbers && is_missing(numbers_[items_[i]])) {
       refuse(i,
              "is not a plain number such as 1234.5, or a list such as [1, 2]; mend it or, if the "

@@ -116,6 +116,10 @@ class Listing {
 
   /// Returns whether the range goes on past this page.
   bool add(const ListPage& page, const KeyRange& range, ListedRun& run) const {
+    for (const std::string& key : page.broken_links) {
+      const std::string_view name = std::string_view(key).substr(folder_length_);
+      if (!is_hidden(name)) run.broken_links.emplace_back(name);
+    }
     for (const ObjectInfo& object : page.objects) {
       if (!range.last.empty() && object.key > range.last) return false;
       const std::string_view name = std::string_view(object.key).substr(folder_length_);

@@ -12,6 +12,7 @@ struct ListedRun {
   NameList names;
   std::vector<uint64_t> sizes;
   std::vector<uint64_t> versions;  ///< `hash_text` of each.
+  std::vector<std::string> broken_links;
 };
 
 /// Every file below `folder` that is not hidden and whose name there begins with `start`, in key

@@ -217,6 +217,18 @@ struct TarScans {
          printable(join(first->offered, ", ").substr(0, 300)));
   }
 
+  /// For shards in which no labels were found.
+  void check_none_like_labels() const {
+    for (const TarScan& scan : scans) {
+      for (const std::string& name : scan.offered) {
+        const bool was_read = name == "cls" || name == "json.label";
+        if (was_read || std::ranges::none_of(split(name, '.'), is_label_name)) continue;
+        fail(ErrorKind::kUsage, "{0}: '{1}' may hold the labels; pass label_column='{1}' or 'none'",
+             shards.front().location.url(), excerpt(name));
+      }
+    }
+  }
+
   TarField join_field(size_t number, const std::string& name) {
     const auto any = [&](bool FieldScan::* flag) {
       return std::ranges::any_of(scans, [&](auto& scan) { return scan.fields[number].*flag; });
@@ -266,6 +278,9 @@ std::shared_ptr<const Dataset> open_tar(std::vector<Shard> shards, const SourceO
   }
   if (labels.all_missing() && !options.label_column.empty() && options.label_column != "none") {
     all.refuse_unknown("label_column", options.label_column);
+  }
+  if (labels.all_missing() && options.label_column.empty() && options.fields.empty()) {
+    all.check_none_like_labels();
   }
   index.labels = std::move(labels).finish(options, [&](uint64_t i) { return all.sample_name(i); });
   for (size_t i = 0; i < options.fields.size(); ++i) {

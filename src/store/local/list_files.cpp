@@ -74,12 +74,20 @@ class Walk {
       std::string key = path + name;
       if (name.ends_with('/')) {
         add_folder(std::move(key), names_open);
-      } else if (key > after_ && fstatat(dirfd(folder.get()), name.c_str(), &status, 0) == 0 &&
-                 S_ISREG(status.st_mode)) {
-        page_.objects.push_back(describe(std::move(key), status));
+      } else if (key > after_) {
+        add_file(folder.get(), name, std::move(key));
       }
     }
     ancestors_.pop_back();
+  }
+
+  void add_file(DIR* folder, const std::string& name, std::string key) {
+    struct stat status{};
+    if (fstatat(dirfd(folder), name.c_str(), &status, 0) == 0) {
+      if (S_ISREG(status.st_mode)) page_.objects.push_back(describe(std::move(key), status));
+    } else if (fstatat(dirfd(folder), name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0) {
+      page_.broken_links.push_back(std::move(key));
+    }
   }
 
   void add_folder(std::string key, size_t names_open) {
