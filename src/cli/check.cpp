@@ -1,6 +1,6 @@
 #include "store/check/check.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <csignal>

@@ -1,6 +1,6 @@
 #include "bench/report/csv.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <set>
 

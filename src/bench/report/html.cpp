@@ -1,6 +1,6 @@
 #include "bench/report/html.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "bench/report/card.h"
 #include "bench/report/charts.h"

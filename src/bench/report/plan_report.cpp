@@ -1,6 +1,6 @@
 #include "bench/report/plan_report.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

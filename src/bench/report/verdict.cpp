@@ -1,6 +1,6 @@
 #include "bench/report/verdict.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

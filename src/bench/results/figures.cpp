@@ -1,6 +1,6 @@
 #include "bench/results/figures.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "serve/storage/attributes.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sys/xattr.h>
 
 #include <array>

@@ -1,6 +1,6 @@
 #include "store/hub/hub_cache.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>

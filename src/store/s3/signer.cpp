@@ -1,6 +1,6 @@
 #include "store/s3/signer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <openssl/evp.h>
 #include <openssl/params.h>
 

@@ -1,6 +1,6 @@
 #include "bench/workloads/checkpoint/share.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>

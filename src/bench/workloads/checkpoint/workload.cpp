@@ -1,6 +1,6 @@
 #include "bench/workloads/workload.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <functional>
 

@@ -1,6 +1,6 @@
 #include "bench/workloads/tensors/load_settings.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/error.h"
 #include "bench/support/json.h"
