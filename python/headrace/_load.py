@@ -27,7 +27,16 @@ class LoadOptions(TypedDict, total=False):
 
 @dataclasses.dataclass
 class LoadStats:
-    """What one rank did for a load. Reads are counted as a server would, metadata included."""
+    """What one rank did for a load. Reads are counted as a server would, metadata included.
+
+    Attributes:
+        bytes_needed: The stored size of its tensors and shards.
+        bytes_read: What it fetched from the store, in `num_reads` requests with `retries`.
+        bytes_exchanged: What it got from other ranks instead.
+        peak_bytes_in_flight: The most that its open requests had asked for at one time.
+        missing_keys: Names that the checkpoint lacks.
+        unexpected_keys: Stored names that no rank takes.
+    """
 
     bytes_needed: int = 0
     bytes_read: int = 0

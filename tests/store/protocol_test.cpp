@@ -146,7 +146,7 @@ TEST(S3, OnlyChosenUploadsAreAbortedOnEveryPage) {
                              is_first, request.index));
   });
   file_on(server).store->abort_uploads("run/", [](auto name) { return name == "a"; }, {});
-  const auto target = [](auto matcher) { return Field(&MockRequest::target, matcher); };
+  const auto target = [](const auto& matcher) { return Field(&MockRequest::target, matcher); };
   EXPECT_THAT(server.requests(),
               ElementsAre(target(testing::HasSubstr("uploads")), target("/bucket/run/a?uploadId=0"),
                           target(testing::HasSubstr("upload-id-marker=8")),

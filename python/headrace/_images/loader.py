@@ -24,19 +24,23 @@ _STATE_HASHES = ("sampling", "sampler_order")
 
 @dataclass
 class Batch:
-    """Arrays that the caller owns, each with a row for every sample. Unpacks as images, labels."""
+    """Arrays that the caller owns, each with a row for every sample. Unpacks as images, labels.
+
+    Attributes:
+        images: By default float32 of (n, 3, height, width). With `Views`, a list of such arrays.
+        labels: int64 places in the classes or float64 values; (n,), or (n, length) for lists.
+        indices: The samples' places in the dataset.
+        valid: False for a row that only pads this rank to the others' length.
+        replaced: True where the row holds a stand-in for a bad sample.
+        fields: For each of the dataset's fields, a list with every row's value.
+    """
 
     images: Any
-    """With `Views`, a list that has an array for each."""
     labels: Any
     indices: Any
-    """The samples' places in the dataset."""
     valid: Any
-    """False for a row that only pads this rank to the others' length."""
     replaced: Any
-    """True where the row holds a stand-in for a bad sample."""
     fields: dict[str, list[Any]] = field(default_factory=dict)
-    """For each of the dataset's fields, a list with every row's value."""
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -245,12 +249,14 @@ class ImageLoader:
 
     @property
     def dataset(self) -> ImageDataset:
+        """The listing of the source. A mix has `datasets` instead."""
         if len(self.datasets) > 1:
             raise AttributeError("a loader that mixes has no one dataset; see its datasets")
         return self.datasets[0]
 
     @property
     def classes(self) -> list[str]:
+        """The names of the classes, by their numbers."""
         return max((dataset.classes for dataset in self.datasets), key=len)
 
     @property

@@ -42,11 +42,8 @@ class Decoding:
     """How a file becomes pixels."""
 
     exif_orientation: bool = False
-    """Turns the image upright first."""
     scaled_decode: bool = False
-    """Decodes large JPEGs at a fraction of their size: faster, but less like torchvision."""
     max_pixels: int = 1 << 27
-    """A larger image is refused."""
 
     def _decoding(self) -> "Decoding":
         return Decoding(**{name: getattr(self, name) for name in vars(Decoding())})
@@ -57,12 +54,10 @@ class Transform(Decoding):
     """The settings that `TrainTransform` and `EvalTransform` share."""
 
     size: int | tuple[int, int] = 224
-    """A square's side, or height and width."""
     _: dataclasses.KW_ONLY
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     std: tuple[float, float, float] = (0.229, 0.224, 0.225)
     dtype: str = "float32"
-    """One of float32, bfloat16 and uint8, which is not normalised."""
     layout: str = "NCHW"
 
     def __post_init__(self) -> None:
@@ -97,7 +92,23 @@ class Transform(Decoding):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainTransform(Transform):
-    """A random resized crop, by torchvision's rule, and a random horizontal flip."""
+    """A random resized crop, by torchvision's rule, and a random horizontal flip.
+
+    It resizes bilinearly with antialiasing, and gives `(level / 255 - mean) / std`.
+
+    Attributes:
+        size: A square's side, or height and width.
+        scale: Bounds of the crop's share of the area. torchvision's default is (0.08, 1.0).
+        ratio: Bounds of its width over its height. torchvision's default is (3/4, 4/3).
+        flip: The chance of a mirror image.
+        dtype: "float32", "bfloat16", or "uint8", which is not normalised. As a NumPy array,
+            bfloat16 needs the extra of that name.
+        layout: "NCHW" or "NHWC".
+        exif_orientation: Turns the image upright first, as Pillow's `exif_transpose` does.
+        scaled_decode: Decodes large JPEGs at 1/2, 1/4 or 1/8 of their size. That is faster, but
+            no longer within one level of torchvision.
+        max_pixels: An image that declares more is refused.
+    """
 
     scale: tuple[float, float] = (0.05, 1.0)
     ratio: tuple[float, float] = (0.75, 1.33)
@@ -112,7 +123,10 @@ class TrainTransform(Transform):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EvalTransform(Transform):
-    """Resizes the shorter side to `resize`, then crops the centre."""
+    """Resizes the shorter side to `resize`, then crops the centre to `size`.
+
+    The other settings are those of `TrainTransform`.
+    """
 
     resize: int = 256
 

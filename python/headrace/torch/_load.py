@@ -188,6 +188,17 @@ def load_into(
     With `group` the call is collective, and each byte leaves the store once for all its ranks. A
     stored name then needs only one rank that takes it. `ranks_per_host` lets one machine stand in
     for several.
+
+    `rename` is a dict or a function. `keys` is names, branches above names, patterns with `*` and
+    `?`, or a function that says yes or no. A value of `slices` is a slice, or a tuple of slices and
+    `...`, without steps. `storage_options` holds the endpoint and credentials for `url`.
+
+    Tuning options, of which ranks that load together must give the same:
+        memory_budget: A rank's bytes beyond its tensors; 128 MiB by default, and at least 1 MiB.
+        requests_in_flight: For each rank. By default it follows the link.
+        read_size: The largest request, in bytes.
+        over_read_limit: The most bytes read, as a multiple of those needed; 1 reads through no gap.
+        progress: Whether to show a bar; by default, on a terminal. Ranks may differ in this.
     """
 
     def make_plan(checkpoint: _core.Checkpoint, counters: _core.IoCounters) -> _Plan:

@@ -2,7 +2,7 @@
 
 #include "base/bytes.h"
 
-// What the readers accept. docs/formats.md lists the same figures.
+// What the readers accept. docs/guarantees.md lists the same figures.
 namespace headrace::limits {
 
 /// A safetensors header, as in the reference reader, or an index of shards.
