@@ -143,7 +143,6 @@ bench: dev $(VENV)/peers vllm-env
 	$(VENV)/bin/headrace run figures-images --set source=$(IMAGES)
 	$(VENV)/bin/headrace run figures-train
 	HEADRACE_PYTHON=build-vllm/bin/python $(VENV)/bin/headrace run vllm
-	$(VENV)/bin/headrace bench train
 
 check-all: dev $(VENV)/peers test-no-unity test-tsan test-vllm test-wheels fuzz
 	$(WITH_MINIO) $(VENV)/bin/pytest -q -ra -m slow
