@@ -257,7 +257,10 @@ def test_metadata_for_each_rank_is_neither_written_nor_read_nor_replaced(tmp_pat
 @pytest.mark.parametrize("memory_budget", [1 << 20, 128 << 20])
 def test_tensors_are_saved_from_the_gpu_once_their_stream_has_made_them(tmp_path, memory_budget):
     want = {"plain": torch.randn(2000, 1000), "transposed": torch.randn(700, 300).t()}
+    waves = torch.randn(300, 200, dtype=torch.complex64)
     with torch.cuda.stream(torch.cuda.Stream()):
+        hrt.save({"w": waves.cuda().conj()}, tmp_path / "conj.safetensors")
+        assert torch.equal(hrt.load(tmp_path / "conj.safetensors")["w"], waves.conj_physical())
         state = {name: tensor.cuda() * 1 for name, tensor in want.items()}
         for name in ("w.pt", "w.safetensors"):
             hrt.save(state, tmp_path / name, memory_budget=memory_budget)

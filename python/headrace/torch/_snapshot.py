@@ -9,6 +9,7 @@ from torch.distributed.tensor import DTensor
 
 from headrace.torch._internals import ShardedTensor
 from headrace.torch._shards import is_checkpointable, memory_of
+from headrace.torch._sources import resolved
 
 _PLACEMENT_FIELDS = ("global_shape", "global_offsets", "local_offsets", "local_sizes")
 
@@ -45,7 +46,7 @@ def _copy_to_host(tensor: Any, copies: dict[object, torch.Tensor]) -> torch.Tens
     else:
         key = memory_of(tensor), tensor.is_conj(), tensor.is_neg()
         if key not in copies:
-            copies[key] = tensor.detach().to("cpu", copy=True)
+            copies[key] = resolved(tensor.detach()).to("cpu", copy=True)
         moved = copies[key].detach()
     vars(moved).update(vars(tensor) | vars(moved))
     return moved

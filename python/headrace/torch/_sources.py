@@ -28,6 +28,11 @@ def is_dense(tensor: object) -> TypeGuard[torch.Tensor]:
     )
 
 
+def resolved(tensor: torch.Tensor) -> torch.Tensor:
+    """Without a lazy conjugation or negation, which torch's copy from a GPU can lose."""
+    return tensor.resolve_conj().resolve_neg() if tensor.is_cuda else tensor
+
+
 def _can_send_in_place(tensor: torch.Tensor) -> bool:
     is_plain = tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
     return is_plain and tensor.is_cpu and not _staging.forced
@@ -58,7 +63,7 @@ def sources_of(tensors: Mapping[str, torch.Tensor], memory_budget: int) -> Itera
         for name, origin, shape, memory in pieces:
             part = staged[name][tuple(slice(o, o + n) for o, n in zip(origin, shape, strict=True))]
             target = torch.frombuffer(memory, dtype=part.dtype).view(shape)
-            target.copy_(part, non_blocking=part.is_cuda)
+            target.copy_(resolved(part), non_blocking=part.is_cuda)
         _wait_for(gpus)
 
     if staged:

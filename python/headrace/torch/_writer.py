@@ -35,7 +35,7 @@ from headrace._open import StorageOptions, Url, text_options
 from headrace._progress import shown
 from headrace.torch._internals import StorageInfo
 from headrace.torch._snapshot import snapshot
-from headrace.torch._sources import DEFAULT_MEMORY_BUDGET, is_dense, sources_of
+from headrace.torch._sources import DEFAULT_MEMORY_BUDGET, is_dense, resolved, sources_of
 
 
 @dataclasses.dataclass
@@ -113,7 +113,7 @@ class _DataFiles:
             self._tensors.append((item, data))
         else:
             held = torch.empty(data.shape, dtype=data.dtype, device="cpu")
-            self._tensors.append((item, held.copy_(data)))
+            self._tensors.append((item, held.copy_(resolved(data))))
         if is_full:
             self.write()
         else:
