@@ -40,7 +40,8 @@ def backend_timeout(group: dist.ProcessGroup, device: torch.device) -> datetime.
     with needs_internals("torch", torch.__version__):
         backend: Any = group._get_backend(device)
         backend = getattr(backend, "wrapped_pg", backend)  # Under TORCH_DISTRIBUTED_DEBUG=DETAIL.
-        if backend.name() not in ("gloo", "nccl"):  # MPI, for one, has no timeout.
+        # MPI, for one, has no timeout. In torch 2.16 the backend "nccl" calls itself "nccl2".
+        if backend.name() not in ("gloo", "nccl", "nccl2"):
             return dist.default_pg_timeout
         return backend.options._timeout
 
