@@ -70,6 +70,9 @@ def sources_of(tensors: Mapping[str, torch.Tensor], memory_budget: int) -> Itera
         # `fill` runs on another thread, whose streams would not wait for the caller's.
         _wait_for(gpus)
         size = min(memory_budget, _BLOCKS * sum(tensor.nbytes + 1024 for tensor in staged.values()))
+        # Pinning rounds up to a power of two. A Writer's few plain values must not halve the size.
+        if gpus and (pinned := 1 << (size - 1).bit_length()) > memory_budget + memory_budget // 64:
+            size = pinned // 2
         blocks = host_bytes(size, next(iter(gpus), None))
         sources.stage_through(fill, blocks.data_ptr(), size)
     yield sources
