@@ -88,7 +88,7 @@ def pinned(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "to", send)
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda *_: None)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    for name in ("Stream", "stream", "current_stream"):
+    for name in ("Stream", "stream", "current_stream", "device"):
         monkeypatch.setattr(torch.cuda, name, MagicMock())
     return record
 

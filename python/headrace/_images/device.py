@@ -55,7 +55,8 @@ class Uploader:
         The sources may be dropped at once if they are views of what `host_bytes` gave. After a
         round trip through NumPy, the pool would not know that it must wait for the copy.
         """
-        with torch.cuda.stream(self._stream):
+        # Leaving a stream selects the thread's own device, which would start a context there.
+        with torch.cuda.device(self._gpu), torch.cuda.stream(self._stream):
             copies = [source.to(self._gpu, non_blocking=True) for source in sources]
         consumer = torch.cuda.current_stream(self._gpu)
         consumer.wait_stream(self._stream)
