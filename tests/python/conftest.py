@@ -40,7 +40,8 @@ def isolated_environment(tmp_path_factory):
         patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
         patch.setenv("VLLM_NO_USAGE_STATS", "1")
         patch.setenv("HEADRACE_CACHE", str(home / "cache"))
-        patch.setenv("PYTHONPATH", str(ROOT / "python"))
+        if Path(__file__).parent.name == "python":  # The GPU kit has set a path of its own.
+            patch.setenv("PYTHONPATH", str(ROOT / "python"))
         yield
 
 
