@@ -7,6 +7,7 @@ import torch.distributed.checkpoint as dcp
 from loadable import FORMATS, assert_same, blank, size_of, weights, write
 
 import headrace.torch as hrt
+from headrace.torch._group import GroupRanks
 
 pytestmark = pytest.mark.gpu
 
@@ -34,20 +35,31 @@ def test_copies_follow_the_work_that_the_caller_has_queued(tmp_path):
     assert_same(state, weights())
 
 
-def load_over_nccl(rank, size, path):
+def load_over_nccl(rank, size, path, storage_options):
     torch.cuda.set_device(rank)
     dist.init_process_group("nccl", f"file://{path}.rendezvous", rank=rank, world_size=size)
-    stats = hrt.LoadStats()
-    state = hrt.load(path, "cuda", group=dist.group.WORLD, ranks_per_host=1, stats=stats)
+    world, stats = dist.group.WORLD, hrt.LoadStats()
+    # A load in a group of one makes no collective call, so these are all that one GPU can try.
+    cluster = GroupRanks(world).cluster(list(range(size)))
+    mine, received = memoryview(bytearray([rank] * size)), memoryview(bytearray(b"?" * size))
+    cluster.all_gather(mine[:1], received)
+    assert list(received) == list(range(size))
+    received[:] = b"?" * size
+    cluster.all_to_all(mine, [1] * size, received, [1] * size)
+    assert list(received) == list(range(size))
+
+    url, options = f"s3://bucket/{path.name}", {"storage_options": storage_options}
+    state = hrt.load(url, "cuda", group=world, ranks_per_host=1, stats=stats, **options)
     assert_same(state, weights())
-    read = torch.tensor(stats.bytes_read, device="cuda")
-    dist.all_reduce(read)
-    assert read <= 1.05 * size_of(state)
+    exchanged = torch.tensor(stats.bytes_exchanged, device="cuda")
+    dist.all_reduce(exchanged)
+    assert exchanged.item() == pytest.approx((size - 1) * size_of(state), rel=0.05)
     dist.destroy_process_group()
 
 
-def test_hosts_exchange_over_nccl(tmp_path):
+def test_hosts_exchange_over_nccl(serve):
     size = torch.cuda.device_count()
     assert size > 0
-    path = write(weights(), tmp_path, "safetensors")
-    torch.multiprocessing.spawn(load_over_nccl, (size, path), nprocs=size)
+    server = serve()  # Local files are not relayed between hosts.
+    path = write(weights(), server.bucket, "safetensors")
+    torch.multiprocessing.spawn(load_over_nccl, (size, path, server.storage_options), nprocs=size)
