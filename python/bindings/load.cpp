@@ -111,9 +111,9 @@ class PythonCluster final : public Cluster {
   std::vector<int> hosts_;
 };
 
-/// A rank's company in a load.
-struct Company {
-  Company(const std::optional<GroupTuple>& host, nb::handle hosts) {
+/// The ranks with which this one loads.
+struct LoadGroup {
+  LoadGroup(const std::optional<GroupTuple>& host, nb::handle hosts) {
     if (host) group = std::make_from_tuple<HostGroup>(*host);
     if (!hosts.is_none()) cluster = std::make_unique<PythonCluster>(hosts);
   }
@@ -157,15 +157,16 @@ nb::typed<nb::dict, nb::str, int> load_into_addresses(const Checkpoint& checkpoi
                        !address,
                        flat});
   }
-  const Company company(host, cluster);
+  const LoadGroup load_group(host, cluster);
   PythonTileSink sink(tiles);
-  const LoadServices services{tiles.is_none() ? nullptr : &sink, company.cluster.get(),
+  const LoadServices services{tiles.is_none() ? nullptr : &sink, load_group.cluster.get(),
                               series != nullptr && series->verifier ? &*series->verifier : nullptr};
   LoadStats stats;
   run_interruptibly([&](const std::stop_token& interrupt) {
     std::stop_source stop = series != nullptr ? series->stop : std::stop_source();
     const std::stop_callback forward(interrupt, [&] { stop.request_stop(); });
-    stats = load_tensors(checkpoint, targets, options, company.group, {stop.get_token()}, services);
+    stats =
+        load_tensors(checkpoint, targets, options, load_group.group, {stop.get_token()}, services);
   });
   nb::dict counts;
   counts["bytes_needed"] = stats.bytes_needed;
@@ -178,9 +179,9 @@ nb::typed<nb::dict, nb::str, int> load_into_addresses(const Checkpoint& checkpoi
 }
 
 void abandon(const std::string& cause, const std::optional<GroupTuple>& host, nb::handle cluster) {
-  const Company company(host, cluster);
+  const LoadGroup load_group(host, cluster);
   run_interruptibly([&](std::stop_token stop) {
-    abandon_load(cause, company.group, {std::move(stop)}, company.cluster.get());
+    abandon_load(cause, load_group.group, {std::move(stop)}, load_group.cluster.get());
   });
 }
 

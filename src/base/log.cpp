@@ -20,11 +20,6 @@ void log_to_standard_error(LogLevel level, const std::string& line) {
   std::ignore = write(STDERR_FILENO, text.data(), text.size());
 }
 
-std::atomic<LogSink> log_sink = log_to_standard_error;
-std::atomic<LogLevel> lowest_logged = log_level_from_environment();
-
-}  // namespace
-
 LogLevel log_level_from_environment() {
   const std::string name =
       lowercase(trim(environment_variable("HEADRACE_LOG").value_or("warning")));
@@ -37,6 +32,11 @@ LogLevel log_level_from_environment() {
   }
   return static_cast<LogLevel>(found - kLevelNames.begin());
 }
+
+std::atomic<LogSink> log_sink = log_to_standard_error;
+std::atomic<LogLevel> lowest_logged = log_level_from_environment();
+
+}  // namespace
 
 void set_log_level(LogLevel level) { lowest_logged = level; }
 

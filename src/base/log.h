@@ -14,9 +14,7 @@ enum class LogLevel : uint8_t { kDebug, kInfo, kWarning };
 /// Takes each line, on any thread, and must not block.
 using LogSink = void (*)(LogLevel level, const std::string& line);
 
-/// The level that $HEADRACE_LOG names; kWarning without it.
-LogLevel log_level_from_environment();
-/// Lines below `level` are dropped. At first it is that of the environment.
+/// Lines below `level` are dropped. At first $HEADRACE_LOG names it, or it is kWarning.
 void set_log_level(LogLevel level);
 bool is_logged(LogLevel level);
 /// Replaces the default, which writes to standard error.

@@ -37,7 +37,7 @@ StoreSettings parse_settings(const StorageOptions& options);
 /// `given` unless it is empty, else the first of these environment variables that is set, else "".
 std::string or_environment(const std::string& given, std::initializer_list<const char*> names);
 
-/// The proxies and authorities that the settings and the environment name.
+/// The proxies and CA certificates that the settings and the environment name.
 http::Network find_network(const StoreSettings& settings);
 
 /// The file that a variable names, else `in_home` below the user's home folder.

@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/text.h"
-#include "base/units.h"
 #include "store/operations.h"
 #include "tensor/formats/zip_layout.h"
 

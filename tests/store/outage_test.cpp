@@ -130,8 +130,10 @@ class CheckedStore final : public remote::RemoteStore {
   }
 
  private:
-  bool authorize(http::Request& /*request*/, remote::Grant& /*grant*/) override { return true; }
-  Failure diagnose(const http::Request& request, const remote::Grant& /*grant*/,
+  bool authorize(http::Request& /*request*/, remote::Authorization& /*authorization*/) override {
+    return true;
+  }
+  Failure diagnose(const http::Request& request, const remote::Authorization& /*authorization*/,
                    const http::Reply& reply) override {
     return remote::failure_from_status(request, reply, "");
   }

@@ -4,7 +4,6 @@
 
 #include <thread>
 
-#include "base/parallel.h"
 #include "base/request_log.h"
 #include "mock_server.h"
 #include "support.h"

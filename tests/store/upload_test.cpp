@@ -4,7 +4,6 @@
 
 #include "base/digest.h"
 #include "base/parallel.h"
-#include "base/text.h"
 #include "mock_server.h"
 #include "store/files/copy_file.h"
 #include "store/remote/block_feeder.h"

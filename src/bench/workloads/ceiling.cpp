@@ -26,7 +26,7 @@ constexpr int kMostReadsInFlight = 512;
 /// Beyond this time to the first byte, the requests in flight grow in step with it.
 constexpr double kFarSeconds = 0.04;
 
-struct Piece {
+struct FetchPiece {
   ReadRequest request;
   uint64_t position = 0;  ///< In the rank's memory.
 };
@@ -34,7 +34,7 @@ struct Piece {
 /// One pass over the pieces. Each lane takes the next piece when its own is done.
 class Fetch {
  public:
-  Fetch(Store& store, std::span<const Piece> pieces, MutableBytes memory, const IoContext& io,
+  Fetch(Store& store, std::span<const FetchPiece> pieces, MutableBytes memory, const IoContext& io,
         size_t lanes)
       : store_(store), pieces_(pieces), memory_(memory), io_(io), running_(lanes) {
     for (size_t i = 0; i < lanes; ++i) lanes_.emplace_back(*this).start_next();
@@ -55,7 +55,7 @@ class Fetch {
     void start_next() {
       const size_t next = fetch_.next_++;
       if (fetch_.failed_ || next >= fetch_.pieces_.size()) return fetch_.running_.count_down();
-      const Piece& piece = fetch_.pieces_[next];
+      const FetchPiece& piece = fetch_.pieces_[next];
       rest_ = fetch_.memory_.subspan(piece.position, *piece.request.length);
       fetch_.store_.read(piece.request, *this, fetch_.io_);
     }
@@ -79,7 +79,7 @@ class Fetch {
   };
 
   Store& store_;
-  std::span<const Piece> pieces_;
+  std::span<const FetchPiece> pieces_;
   MutableBytes memory_;
   IoContext io_;
   std::latch running_;
@@ -168,7 +168,7 @@ class CeilingWorker : public NativeWorker {
   std::stop_token stop_;
   uint64_t memory_bytes_;
   bool preallocated_;
-  std::vector<Piece> pieces_;
+  std::vector<FetchPiece> pieces_;
   uint64_t position_ = 0;
   uint64_t filled_ = 0;  ///< How much of the memory the pieces cover.
   uint64_t expected_ = 0;

@@ -135,7 +135,7 @@ BlockPlan::BlockPlan(const ShardDataset& dataset, const BlockLayout& layout,
     done.resize(dataset.size());
     for (int rank = 0; rank < stage.world_size; ++rank) {
       take_run(slices, rank, stage.world_size);
-      for (const Piece& piece : pieces_) {
+      for (const BlockPiece& piece : pieces_) {
         if (windows_[piece.window].first_slot >= slots_taken) break;
         for (const auto [offset, slot] : samples_of(piece)) {
           if (slot < slots_taken) done[piece.block->first_sample + offset] = true;
@@ -150,7 +150,7 @@ BlockPlan::BlockPlan(const ShardDataset& dataset, const BlockLayout& layout,
   first_slot_ = (share.start - start) / share.world_size;
   if (is_sliced()) {
     std::ranges::stable_sort(
-        pieces_, {}, [](const Piece& piece) { return std::pair(piece.window, piece.block); });
+        pieces_, {}, [](const BlockPiece& piece) { return std::pair(piece.window, piece.block); });
   }
 }
 
@@ -202,7 +202,7 @@ void BlockPlan::take_run(const std::vector<Slice>& slices, uint64_t rank, uint64
   }
 }
 
-std::vector<BlockPlan::Placed> BlockPlan::samples_of(const Piece& piece) const {
+std::vector<BlockPlan::Placed> BlockPlan::samples_of(const BlockPiece& piece) const {
   const Window& window = windows_[piece.window];
   const Permutation order(window.slots, mix(mix(seed_, rank_), piece.window), shuffle_);
   std::vector<Placed> placed;

@@ -33,7 +33,7 @@ struct BlockLayout {
 class BlockPlan {
  public:
   /// The samples [first, first + count) of those that a slice has left.
-  struct Piece {
+  struct BlockPiece {
     const Block* block;
     uint64_t slice;
     uint64_t first;
@@ -53,7 +53,7 @@ class BlockPlan {
             std::span<const Stage> earlier);
 
   /// In the order of their windows; within one, those of a block are neighbours.
-  const std::vector<Piece>& pieces() const { return pieces_; }
+  const std::vector<BlockPiece>& pieces() const { return pieces_; }
   const std::vector<Window>& windows() const { return windows_; }
   bool is_sliced() const { return slices_ > 1; }
   /// The slot of the share's first row.
@@ -63,7 +63,7 @@ class BlockPlan {
     uint64_t offset;  ///< In its block.
     uint64_t slot;
   };
-  std::vector<Placed> samples_of(const Piece& piece) const;
+  std::vector<Placed> samples_of(const BlockPiece& piece) const;
 
  private:
   struct Slice {
@@ -83,7 +83,7 @@ class BlockPlan {
   uint64_t slices_ = 1;
   uint64_t rank_ = 0;
   uint64_t first_slot_ = 0;
-  std::vector<Piece> pieces_;
+  std::vector<BlockPiece> pieces_;
   std::vector<Window> windows_;
 };
 

@@ -65,7 +65,7 @@ class ShardFeed final : public Feed {
       rows_left_.push_back(to - std::min(to, std::max(first_slot, window.first_slot)));
     }
     uint64_t largest = 1;
-    for (const Piece& piece : plan_.pieces()) {
+    for (const BlockPiece& piece : plan_.pieces()) {
       if (rows_left_[piece.window] == 0) continue;
       largest = std::max(largest, piece.block->bytes);
       const bool joins = !reads_.empty() && reads_.back().front().block == piece.block &&
@@ -110,9 +110,9 @@ class ShardFeed final : public Feed {
   }
 
  private:
-  using Piece = BlockPlan::Piece;
+  using BlockPiece = BlockPlan::BlockPiece;
   /// The pieces of one block in one window.
-  using Read = std::span<const Piece>;
+  using Read = std::span<const BlockPiece>;
 
   void start_readers(int count) {
     try {
@@ -168,7 +168,7 @@ class ShardFeed final : public Feed {
   void load(Read read) const {
     const Block& block = *read.front().block;
     std::vector<BlockPlan::Placed> samples;
-    for (const Piece& piece : read) {
+    for (const BlockPiece& piece : read) {
       std::ranges::copy(plan_.samples_of(piece), std::back_inserter(samples));
     }
     std::shared_ptr<const LoadedBlock> loaded;

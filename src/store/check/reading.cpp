@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/units.h"
 #include "store/operations.h"
 
 namespace headrace::check {

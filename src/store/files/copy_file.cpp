@@ -2,7 +2,6 @@
 
 #include <sys/stat.h>
 
-#include "base/error.h"
 #include "store/files/partial_file.h"
 #include "store/files/read_in_order.h"
 #include "store/files/receipts.h"

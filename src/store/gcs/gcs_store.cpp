@@ -176,20 +176,20 @@ class GcsStore final : public remote::RemoteStore {
     takes_writes_ = true;
   }
 
-  bool authorize(http::Request& request, remote::Grant& grant) override {
+  bool authorize(http::Request& request, remote::Authorization& authorization) override {
     const auto found = identity_.get(request.is_read());
     if (!found) return false;
     request.url.insert(0, endpoint_);
     if (!payer_.empty()) http::add_parameter(request.url, "userProject", payer_);
     if (!found->anonymous())
       request.headers.emplace_back("authorization", "Bearer " + found->token);
-    grant = found;
+    authorization = found;
     return true;
   }
 
-  Failure diagnose(const http::Request& request, const remote::Grant& grant,
+  Failure diagnose(const http::Request& request, const remote::Authorization& authorization,
                    const http::Reply& reply) override {
-    const auto& used = *static_cast<const Credentials*>(grant.get());
+    const auto& used = *static_cast<const Credentials*>(authorization.get());
     const std::string detail = parse_error(reply.body);
     Failure failure = remote::failure_from_status(request, reply, detail);
     const auto says = [text = lowercase(detail)](const char* words) {

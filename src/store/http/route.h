@@ -9,7 +9,7 @@ namespace headrace::http {
 
 /// How servers are reached, and whom to trust.
 struct Network {
-  std::string ca_bundle;  ///< A PEM file; empty for the system's authorities.
+  std::string ca_bundle;  ///< A PEM file; empty for the system's CA certificates.
   // As in the environment variables of these names, but "" is no proxy.
   std::string http_proxy;
   std::string https_proxy;

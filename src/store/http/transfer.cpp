@@ -42,13 +42,12 @@ TransportError classify(CURLcode code, const Request& request, const Route& rout
   }
   switch (code) {
     case CURLE_SSL_CACERT_BADFILE:
-      return {Kind::kFinal,
-              fmt::format("cannot read the trusted authorities ({}); ca_bundle, or the "
-                          "variable that stands for it, must name a PEM file",
-                          cause)};
+      return {Kind::kFinal, fmt::format("cannot read the CA certificates ({}); ca_bundle, or the "
+                                        "variable that stands for it, must name a PEM file",
+                                        cause)};
     case CURLE_PEER_FAILED_VERIFICATION:
       return {Kind::kFinal,
-              fmt::format("cannot verify the certificate of {} ({}); for a private authority, name "
+              fmt::format("cannot verify the certificate of {} ({}); for a private CA, name "
                           "its file in the storage option ca_bundle",
                           origin, cause)};
     case CURLE_URL_MALFORMAT:
@@ -65,8 +64,8 @@ TransportError classify(CURLcode code, const Request& request, const Route& rout
   }
 }
 
-/// A wheel's own libcurl knows only where the system that built it keeps its authorities. The other
-/// paths are those of Debian, Red Hat, SUSE and Alpine.
+/// A wheel's own libcurl knows only where the system that built it keeps its CA certificates. The
+/// other paths are those of Debian, Red Hat, SUSE and Alpine.
 const char* find_system_ca_bundle() {
   for (const char* path :
        {curl_version_info(CURLVERSION_NOW)->cainfo, "/etc/ssl/certs/ca-certificates.crt",
@@ -206,7 +205,8 @@ void Transfer::set_connection_options(const Network& network) {
   if (bundle == nullptr) return;
   curl_easy_setopt(easy_, CURLOPT_CAINFO, bundle);
   curl_easy_setopt(easy_, CURLOPT_PROXY_CAINFO, bundle);
-  // With a folder of authorities as well as a file, libcurl parses the file for every connection.
+  // With a folder of CA certificates as well as a file, libcurl parses the file for every
+  // connection.
   curl_easy_setopt(easy_, CURLOPT_CAPATH, nullptr);
 }
 

@@ -140,7 +140,7 @@ bool HubApi::renew_token(const http::Request& refused) {
   return true;
 }
 
-bool HubApi::authorize(http::Request& request, remote::Grant& /*grant*/) {
+bool HubApi::authorize(http::Request& request, remote::Authorization& /*authorization*/) {
   if (offline_) {
     fail(ErrorKind::kUsage,
          "not in the Hub's cache, and HF_HUB_OFFLINE forbids requests; unset it, or fetch the "
@@ -153,7 +153,8 @@ bool HubApi::authorize(http::Request& request, remote::Grant& /*grant*/) {
   return true;
 }
 
-remote::Failure HubApi::diagnose(const http::Request& request, const remote::Grant& /*grant*/,
+remote::Failure HubApi::diagnose(const http::Request& request,
+                                 const remote::Authorization& /*authorization*/,
                                  const http::Reply& reply) {
   remote::Failure failure =
       remote::failure_from_status(request, reply, reply.header("x-error-message"));
@@ -267,9 +268,9 @@ http::Reply HubApi::call_api(const std::string& key, std::string url, const IoCo
 void HubApi::fail_as_refused(const std::string& key, const http::Request& request,
                              const http::Reply& reply) {
   http::Request sent = request;
-  remote::Grant grant;
-  authorize(sent, grant);
-  const remote::Failure failure = diagnose(sent, grant, reply);
+  remote::Authorization authorization;
+  authorize(sent, authorization);
+  const remote::Failure failure = diagnose(sent, authorization, reply);
   const std::string id = request_id(reply);
   fail(failure.kind, "{}: {}{}", printable(url(key)), http::without_secrets(failure.message, sent),
        id.empty() ? "" : " [request id " + id + ']');

@@ -53,8 +53,8 @@ class HubApi final : public remote::Service {
   void import_lookups(std::string_view lookups);
 
   std::string url(std::string_view key) const override;
-  bool authorize(http::Request& request, remote::Grant& grant) override;
-  remote::Failure diagnose(const http::Request& request, const remote::Grant& grant,
+  bool authorize(http::Request& request, remote::Authorization& authorization) override;
+  remote::Failure diagnose(const http::Request& request, const remote::Authorization& authorization,
                            const http::Reply& reply) override;
   /// A file's version is the commit, or without one its ETag.
   std::string version_of(const http::Reply& reply) const override;

@@ -75,7 +75,7 @@ class HubStore final : public remote::RemoteStore {
 
   bool has_only_cache() const { return api_->is_offline() && !api_->commit().empty(); }
 
-  bool authorize(http::Request& request, remote::Grant& grant) override {
+  bool authorize(http::Request& request, remote::Authorization& authorization) override {
     if (has_only_cache()) fail(ErrorKind::kNotFound, "{}", kNotCached);
     Source source{request.url, api_->resolve(request.url)};
     if (!source.file) return false;
@@ -83,19 +83,19 @@ class HubStore final : public remote::RemoteStore {
       fail(ErrorKind::kNotFound, "not found; check the names of the repository and the file");
     }
     request.url = source.file->url;
-    grant = std::make_shared<Source>(std::move(source));
-    return api_->authorize(request, grant);
+    authorization = std::make_shared<Source>(std::move(source));
+    return api_->authorize(request, authorization);
   }
 
   bool authorize_has_deadline() const override { return true; }
 
-  remote::Failure diagnose(const http::Request& request, const remote::Grant& grant,
+  remote::Failure diagnose(const http::Request& request, const remote::Authorization& authorization,
                            const http::Reply& reply) override {
-    if (api_->is_own(request)) return api_->diagnose(request, grant, reply);
+    if (api_->is_own(request)) return api_->diagnose(request, authorization, reply);
     remote::Failure failure = remote::failure_from_status(request, reply, "");
     if (failure.kind == ErrorKind::kPermissionDenied) {
       // The signed URL has probably expired.
-      const auto& source = *static_cast<const Source*>(grant.get());
+      const auto& source = *static_cast<const Source*>(authorization.get());
       api_->forget(source.key, source.file.get());
       failure.next = remote::Failure::Next::kRetryBriefly;
     }

@@ -142,10 +142,10 @@ void Call::release_slot() {
 
 bool Call::send(Attempt& attempt) {
   http::Request request = next_request();
-  Grant grant;
+  Authorization authorization;
   try {
-    if (!service_->authorize(request, grant)) return false;
-    start_attempt(attempt, std::move(request), std::move(grant));
+    if (!service_->authorize(request, authorization)) return false;
+    start_attempt(attempt, std::move(request), std::move(authorization));
   } catch (const credentials::RenewalError&) {
     if (&attempt == &hedge_) return false;
     throw;
@@ -157,10 +157,10 @@ bool Call::send(Attempt& attempt) {
   return true;
 }
 
-void Call::start_attempt(Attempt& attempt, http::Request request, Grant grant) {
+void Call::start_attempt(Attempt& attempt, http::Request request, Authorization authorization) {
   const double now = monotonic_seconds();
   attempt = {.transfer = loop_->send(std::move(request), service_->settings().network, *this),
-             .grant = std::move(grant),
+             .authorization = std::move(authorization),
              .sent_at = now,
              .wait_began_at = now};
   if (io_.counters != nullptr) ++io_.counters->requests;
@@ -344,15 +344,15 @@ void Call::on_end(http::Transfer& transfer, const http::TransportError* error) n
       const int redirects = attempt.redirects + 1;
       if (redirects > kMaxRedirects)
         fail_with(ErrorKind::kUnavailable, "redirects without end; check the URL");
-      Grant grant = attempt.grant;
+      Authorization authorization = attempt.authorization;
       drop(attempt);
-      start_attempt(attempt, std::move(*next), std::move(grant));
+      start_attempt(attempt, std::move(*next), std::move(authorization));
       attempt.redirects = redirects;
       return;
     } else {
       failure = service_->passing_failure(transfer.request(), transfer.reply());
       if (!failure)
-        failure = service_->diagnose(transfer.request(), attempt.grant, transfer.reply());
+        failure = service_->diagnose(transfer.request(), attempt.authorization, transfer.reply());
     }
     if (state_ == State::kFinished) return;
     if (failure) return on_failure(attempt, std::move(*failure));

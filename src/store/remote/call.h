@@ -66,7 +66,7 @@ class Call : public http::EventLoop::Job,
   /// Waits are counted in the loop's ticks.
   struct Attempt {
     http::EventLoop::RunningTransfer transfer;
-    Grant grant;
+    Authorization authorization;
     double sent_at = 0;
     double answered_at = 0;
     int redirects = 0;
@@ -111,7 +111,7 @@ class Call : public http::EventLoop::Job,
   bool is_paused() const;
   void send_first();
   bool send(Attempt& attempt);
-  void start_attempt(Attempt& attempt, http::Request request, Grant grant);
+  void start_attempt(Attempt& attempt, http::Request request, Authorization authorization);
   void wait_in_pause();
   void drop(Attempt& attempt);
   void watch(Attempt& attempt, double now);

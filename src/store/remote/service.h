@@ -44,7 +44,7 @@ struct ConnectionSettings {
 };
 
 /// What a request was authorized with, such as one set of credentials.
-using Grant = std::shared_ptr<const void>;
+using Authorization = std::shared_ptr<const void>;
 
 /// The part of a remote store that differs between protocols. The virtual methods run on transport
 /// threads and must not block. A shared_ptr must own it, which its calls then share.
@@ -57,14 +57,14 @@ class Service : public std::enable_shared_from_this<Service> {
   virtual std::string url(std::string_view key) const = 0;
   /// Makes a request ready to send, anew for each attempt. False means that something, such as a
   /// token, is still on its way; the request will be offered again.
-  virtual bool authorize(http::Request& request, Grant& grant) = 0;
+  virtual bool authorize(http::Request& request, Authorization& authorization) = 0;
   /// Whether what `authorize` waits for fails by a deadline of its own, which replaces the call's.
   virtual bool authorize_has_deadline() const { return false; }
   /// Whether a server that has never answered is given time to come up. One of the many in a table
   /// of URLs is more likely gone.
   virtual bool may_be_restarting() const { return true; }
   /// Explains a reply that is not a success.
-  virtual Failure diagnose(const http::Request& request, const Grant& grant,
+  virtual Failure diagnose(const http::Request& request, const Authorization& authorization,
                            const http::Reply& reply) = 0;
   /// A failure that will pass, such as throttling, where the reply's error code says so whatever
   /// its status. Asked first of every whole reply but an object's bytes, expected ones and 200

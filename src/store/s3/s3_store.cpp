@@ -133,7 +133,7 @@ class S3Store final : public remote::RemoteStore {
     return found_region_->name.empty() ? options_.region : found_region_->name;
   }
 
-  bool authorize(http::Request& request, remote::Grant& grant) override {
+  bool authorize(http::Request& request, remote::Authorization& authorization) override {
     Signer signer{identity_->get(request.is_read()), region()};
     if (!signer.keys) return false;
     request.url.insert(0, bucket_url(options_, bucket_, signer.region));
@@ -141,7 +141,7 @@ class S3Store final : public remote::RemoteStore {
       request.headers.emplace_back("x-amz-request-payer", "requester");
     }
     if (!signer.keys->anonymous()) sign(request, *signer.keys, signer.region, std::time(nullptr));
-    grant = std::make_shared<Signer>(std::move(signer));
+    authorization = std::make_shared<Signer>(std::move(signer));
     return true;
   }
 
@@ -155,9 +155,9 @@ class S3Store final : public remote::RemoteStore {
     return true;
   }
 
-  Failure diagnose(const http::Request& request, const remote::Grant& grant,
+  Failure diagnose(const http::Request& request, const remote::Authorization& authorization,
                    const http::Reply& reply) override {
-    const auto& signer = *static_cast<const Signer*>(grant.get());
+    const auto& signer = *static_cast<const Signer*>(authorization.get());
     const ErrorDocument error = parse_error(reply.body);
     Failure failure = remote::failure_from_status(request, reply, error.summary());
     const bool expired = error.code == "ExpiredToken" || error.code == "TokenRefreshRequired";

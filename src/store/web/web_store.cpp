@@ -45,14 +45,15 @@ class WebStore final : public remote::RemoteStore {
   }
 
  private:
-  bool authorize(http::Request& request, remote::Grant& /*grant*/) override {
+  bool authorize(http::Request& request, remote::Authorization& /*authorization*/) override {
     if (!token_.empty()) request.headers.emplace_back("authorization", "Bearer " + token_);
     return true;
   }
 
   bool may_be_restarting() const override { return false; }
 
-  remote::Failure diagnose(const http::Request& request, const remote::Grant& /*grant*/,
+  remote::Failure diagnose(const http::Request& request,
+                           const remote::Authorization& /*authorization*/,
                            const http::Reply& reply) override {
     // The body is left out: it is a page for a browser, and may repeat a signed query.
     remote::Failure failure = remote::failure_from_status(request, reply, "");

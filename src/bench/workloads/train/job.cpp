@@ -3,7 +3,6 @@
 #include <map>
 
 #include "base/error.h"
-#include "base/text.h"
 #include "base/units.h"
 #include "bench/staging/stage.h"
 #include "bench/support/json.h"

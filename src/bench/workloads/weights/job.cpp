@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/text.h"
 #include "base/units.h"
 #include "bench/running/cluster/launchers.h"
 #include "bench/staging/stage.h"
