@@ -160,7 +160,7 @@ def core_options(options: "SupportsItems[str, object]", verify: bool = True) -> 
 
 
 @dataclasses.dataclass
-class Company:
+class LoadGroup:
     """The ranks with which this one loads; by default, none."""
 
     host: HostGroup | None = None

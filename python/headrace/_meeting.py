@@ -19,7 +19,7 @@ import numpy as np
 
 from headrace import _core
 from headrace._errors import ChangedError, Error, UnavailableError, UsageError
-from headrace._load import Cluster, Company, HostGroup, Source
+from headrace._load import Cluster, HostGroup, LoadGroup, Source
 from headrace._match import Match
 
 
@@ -159,15 +159,15 @@ class Meeting:
     def is_alone(self) -> bool:
         return len(self._hosts) == 1
 
-    def company(self, across_hosts: bool = True) -> Company:
+    def load_group(self, across_hosts: bool = True) -> LoadGroup:
         """For the next of the loads that all ranks make. Only hosts need the framework's group."""
         if self.is_alone:
-            return Company()
+            return LoadGroup()
         host = self._hosts[self._rank]
         place, size = self._hosts[: self._rank].count(host), self._hosts.count(host)
         name = f"{self._secret}-{host}-{next(self._loads)}"
         cluster = self._cluster if across_hosts else None
-        return Company(HostGroup(name, place, size, self._timeout), cluster)
+        return LoadGroup(HostGroup(name, place, size, self._timeout), cluster)
 
     def loading(self) -> contextlib.AbstractContextManager[object]:
         """Surrounds the loads. Hosts that exchange no bytes learn here whether another failed."""

@@ -80,11 +80,11 @@ def _load_waves(
 
     filled: Plans = {}
     for wave in waves:
-        company = meeting.company()
-        with company.preparing():
+        load_group = meeting.load_group()
+        with load_group.preparing():
             build(filled)
             targets = [target for plan in wave.values() for target in plan.allocate()]
-        counted = company.load(checkpoint, targets, options)
+        counted = load_group.load(checkpoint, targets, options)
         for name in _COUNTS:
             setattr(totals, name, getattr(totals, name) + getattr(counted, name))
         totals.peak_bytes_in_flight = max(totals.peak_bytes_in_flight, counted.peak_bytes_in_flight)

@@ -51,7 +51,7 @@ def _run(
 
     meeting, plan = meet(ranks_of(group), ranks_per_host, source, checked_plan)
     with meeting.loading():
-        stats = plan.targets.load(meeting.company(), core_options(options, verify))
+        stats = plan.targets.load(meeting.load_group(), core_options(options, verify))
     add_counts(stats, source.counters)
     stats.missing_keys = plan.missing
     stats.unexpected_keys = [

@@ -9,7 +9,7 @@ import torch
 
 from headrace import _core
 from headrace._errors import UsageError
-from headrace._load import Company, LoadStats
+from headrace._load import LoadGroup, LoadStats
 from headrace._meeting import Meeting
 from headrace._progress import ProgressBar
 from headrace.torch._allocate import allocate
@@ -65,12 +65,15 @@ class _Loading(NamedTuple):
 
 
 def _load_after(
-    streams: list[torch.cuda.Stream], targets: Targets, company: Company, options: _core.LoadOptions
+    streams: list[torch.cuda.Stream],
+    targets: Targets,
+    load_group: LoadGroup,
+    options: _core.LoadOptions,
 ) -> LoadStats:
     """Work that the caller has queued on `streams` may still use the tensors' memory."""
     for stream in streams:
         torch.cuda.current_stream(stream.device).wait_stream(stream)
-    return targets.load(company, options)
+    return targets.load(load_group, options)
 
 
 def load_ahead(
@@ -95,13 +98,13 @@ def load_ahead(
     ahead: collections.deque[_Loading] = collections.deque()
 
     def start(batch: Batch) -> _Loading:
-        company, targets = meeting.company(across_hosts=False), Targets(checkpoint)
-        company.series = series
-        with company.preparing():
+        load_group, targets = meeting.load_group(across_hosts=False), Targets(checkpoint)
+        load_group.series = series
+        with load_group.preparing():
             tensors = collections.deque((each.name, each.add_to(targets)) for each in batch.wanted)
         gpus = {tensor.device for _, tensor in tensors if tensor.is_cuda}
         streams = [torch.cuda.current_stream(gpu) for gpu in gpus]
-        done = pool.submit(_load_after, streams, targets, company, options)
+        done = pool.submit(_load_after, streams, targets, load_group, options)
         return _Loading(tensors, batch.nbytes, done)
 
     def hand_out() -> Generator[tuple[str, torch.Tensor], None, None]:

@@ -273,13 +273,13 @@ class Reader(StorageReader):
         if data and group and len(data.agreement.hosts) > 1:
             ranks = ranks_of(self._group)
             meeting = Meeting(data.agreement, data.position, timeout_of(group), ranks)
-        company = meeting.company()
+        load_group = meeting.load_group()
         with meeting.loading():
-            with company.preparing():
+            with load_group.preparing():
                 if data:
                     self._compare_samples(data)
                 targets = self._prepare(plan.items, planner)
-            self.stats = targets.load(company, core_options(self._options, self._verify))
+            self.stats = targets.load(load_group, core_options(self._options, self._verify))
         add_counts(self.stats, self._opened().counters)
         done: Future[None] = Future()
         done.set_result(None)

@@ -11,7 +11,7 @@ from headrace._errors import UsageError
 from headrace.torch import _staging
 from headrace.torch._pinned import host_bytes
 
-Piece = tuple[str, list[int], list[int], memoryview]
+FillTarget = tuple[str, list[int], list[int], memoryview]  # Name, origin, shape and memory.
 
 DEFAULT_MEMORY_BUDGET = 128 << 20
 # With this many times the staged bytes, the core stages them all at once.
@@ -59,8 +59,8 @@ def sources_of(tensors: Mapping[str, torch.Tensor], memory_budget: int) -> Itera
             staged[name] = tensor.detach().view(torch.uint8) if is_byte else tensor.detach()
     gpus = {tensor.device for tensor in staged.values() if tensor.is_cuda}
 
-    def fill(pieces: list[Piece]) -> None:
-        for name, origin, shape, memory in pieces:
+    def fill(targets: list[FillTarget]) -> None:
+        for name, origin, shape, memory in targets:
             part = staged[name][tuple(slice(o, o + n) for o, n in zip(origin, shape, strict=True))]
             target = torch.frombuffer(memory, dtype=part.dtype).view(shape)
             target.copy_(resolved(part), non_blocking=part.is_cuda)

@@ -7,7 +7,7 @@ import torch
 
 from headrace import _core
 from headrace._errors import UsageError
-from headrace._load import Company, LoadStats, Target
+from headrace._load import LoadGroup, LoadStats, Target
 from headrace.torch import _staging
 from headrace.torch._staging import Staged, Stager, copy_tile, part_of
 
@@ -132,9 +132,9 @@ class Targets:
         box = stored.unpacked(tuple(origin)), stored.unpacked(tuple(shape))
         self._targets.append(Target(stored.name, *box, address, strides, flat))
 
-    def load(self, company: Company, options: _core.LoadOptions) -> LoadStats:
-        with company.preparing():
+    def load(self, load_group: LoadGroup, options: _core.LoadOptions) -> LoadStats:
+        with load_group.preparing():
             stager = Stager(self._staged, self._gpus, self._gathers) if self._staged else None
             # As any change in place does, so that a pending backward pass notices.
             torch.autograd.graph.increment_version(self._in_place)
-        return company.load(self.checkpoint, self._targets, options, stager)
+        return load_group.load(self.checkpoint, self._targets, options, stager)

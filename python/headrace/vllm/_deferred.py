@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from headrace import _core
-from headrace._load import Company, LoadStats
+from headrace._load import LoadGroup, LoadStats
 from headrace.torch._allocate import allocate
 from headrace.torch._internals import hollow_tensor, map_instances, restride_hollow
 from headrace.torch._targets import Stored, Targets, describe
@@ -101,7 +101,7 @@ class WeightReader:
             each.value = value
 
     def load_alone(self, targets: Targets) -> LoadStats:
-        stats = targets.load(Company(), self._options)
+        stats = targets.load(LoadGroup(), self._options)
         self.bytes_alone += stats.bytes_needed
         return stats
 

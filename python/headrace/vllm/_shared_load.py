@@ -122,7 +122,7 @@ class SharedLoad:
         meeting, plan = meet(self._ranks, self._ranks_per_host, source, make_plan)
         if plan.match.taken:
             with meeting.loading():
-                stats = plan.targets.load(meeting.company(), self._options)
+                stats = plan.targets.load(meeting.load_group(), self._options)
             self.bytes_shared += stats.bytes_needed
 
     def _tell_others(self, error: Exception) -> None:

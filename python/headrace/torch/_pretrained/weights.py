@@ -139,7 +139,7 @@ class Weights:
     def _load_alone(self, stored: Stored, box: Box) -> torch.Tensor:
         targets = Targets(self._checkpoint)
         tensor = Wanted("", stored, *box, stored.dtype, torch.device("cpu")).add_to(targets)
-        targets.load(Meeting().company(), self._settings.core_options())
+        targets.load(Meeting().load_group(), self._settings.core_options())
         return tensor
 
     def _start(self) -> Generator[tuple[str, torch.Tensor], None, None]:
@@ -155,14 +155,14 @@ class Weights:
     def _load_at_once(self) -> Generator[tuple[str, torch.Tensor], None, None]:
         meeting, targets = self._meet("at once"), Targets(self._checkpoint)
         with meeting.loading():
-            company = meeting.company()
-            with company.preparing():
+            load_group = meeting.load_group()
+            with load_group.preparing():
                 tensors = {
                     each.name: each.add_to(targets)
                     for boxes in self._wanted.values()
                     for each in boxes
                 }
-            targets.load(company, self._settings.core_options())
+            targets.load(load_group, self._settings.core_options())
         del targets
         for name in list(tensors):
             yield name, tensors.pop(name)
