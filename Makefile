@@ -1,4 +1,4 @@
-# Each target does all of its own set-up. docs/architecture.md describes them.
+# Each target does all of its own set-up. docs/developing.md describes them.
 .PHONY: all bench check-all clean demo dev format fuzz gpu-kit lint local-wheel sanitized wheel
 .PHONY: test test-gpu test-install test-no-unity test-sanitized test-tsan test-vllm test-wheels vllm-env
 
