@@ -132,11 +132,12 @@ TEST(IngestMetrics, LeaveTheFirstStepOut) {
 TEST(IngestDiagnosis, NamesTheBottleneck) {
   const auto verdict = [](Metrics metrics, double ceiling_seconds = 1) {
     metrics.insert({{"first_batch_seconds", 1}, {"cores", 4}});
-    return diagnose_ingest(
-        {.arms = {{.loader = "x", .runs = {{.seconds = 10, .metrics = metrics}}},
-                  {.loader = "ceiling", .runs = {{.seconds = ceiling_seconds}}}}});
+    return diagnose_ingest({.arms = {{.loader = "x", .runs = {{.seconds = 10, .metrics = metrics}}},
+                                     {.loader = "ceiling",
+                                      .role = Role::kCeiling,
+                                      .runs = {{.seconds = ceiling_seconds}}}}});
   };
-  EXPECT_THAT(verdict({{"utilisation", 0.95}}), ElementsAre(HasSubstr("is the consumer")));
+  EXPECT_THAT(verdict({{"utilisation", 0.95}}), ElementsAre(HasSubstr("is the accelerator")));
   EXPECT_THAT(verdict({{"recovery_seconds", 6}}), ElementsAre(HasSubstr("is restarting")));
   EXPECT_THAT(verdict({{"listing_seconds", 6}}), ElementsAre(HasSubstr("is listing")));
   EXPECT_THAT(verdict({{"fetch_wait_seconds", 9}}, 9.5), ElementsAre(HasSubstr("is the store")));
@@ -144,7 +145,7 @@ TEST(IngestDiagnosis, NamesTheBottleneck) {
               ElementsAre(HasSubstr("is fetching")));
   EXPECT_THAT(verdict({{"fetch_wait_seconds", 1}, {"decode_seconds", 9}}),
               ElementsAre(HasSubstr("is decoding")));
-  EXPECT_THAT(verdict({{"busy_cores", 3.8}}), ElementsAre(HasSubstr("is CPU")));
+  EXPECT_THAT(verdict({{"busy_cores", 3.8}}), ElementsAre(HasSubstr("is the CPU")));
   EXPECT_THAT(verdict({{"busy_cores", 0.5}}), ElementsAre(HasSubstr("is waiting")));
 }
 

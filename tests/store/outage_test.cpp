@@ -159,7 +159,9 @@ TEST(Checksums, ASmallObjectIsReadAgainAndALargeOneIsRefused) {
     const Location file{std::make_shared<CheckedStore>(server.url()), "a"};
     EXPECT_TRUE(read_bytes(*file.store, {.key = "a", .verify = false}, kGiB, {}).bytes == flipped);
     EXPECT_TRUE(read_bytes(*file.store, {"a", 1}, kGiB, {}).bytes == flipped.substr(1));
-    if (size > kMiB) EXPECT_FAILS(read_all(file), kInvalidData, "mock://a: the bytes");
+    if (size > kMiB) {
+      EXPECT_FAILS(read_all(file), kInvalidData, "mock://a: the bytes");
+    }
     EXPECT_TRUE(read_all(file) == object);
   }
 }
