@@ -13,9 +13,9 @@ Patterns = str | Iterable[str] | None
 
 
 class FileInfo(NamedTuple):
-    """A stored file."""
+    """A stored file: its name below the folder that was listed, and its size in bytes."""
 
-    name: str  # Below the folder that was listed.
+    name: str
     size: int
 
 

@@ -175,7 +175,7 @@ def test_bad_input_is_refused_with_its_remedy(cli, folder, tmp_path):
         (("prepare", "images:3", tmp_path / "new", "--layers", 1), "models"),
         (("bench", "ingest", "images:0"), "from 1 to"),
         (("bench", "ingest", "images:many"), "images:many"),
-        (("bench", "ingest", tmp_path / "shards"), "format: tar"),
+        (("bench", "ingest", tmp_path / "shards", "--format", "jpeg"), "leave `format` out"),
         (("bench", "ingest", tmp_path / "nothing"), "no images"),
         (("bench", "ingest", "images:3", "--kill-at", 0.5), "trainer: ray"),
     ]:

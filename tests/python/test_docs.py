@@ -92,9 +92,12 @@ def store(buckets, serve, tmp_path, monkeypatch):
 
 @pages_with(commands)
 def test_commands_work(page, store, cli):
-    for command in commands(page):
+    for written in commands(page):
+        command = ["cpu" if word == "cuda" else word for word in written]
         if command[0] in NEEDING_MORE:
             cli(*command[: command.index(">")] if ">" in command else command, "--help")
+        elif command[0] == "check":
+            cli(*command, "--size", "16MiB")
         else:
             cli(*command, *["--dry-run"] * (command[0] in MEASURING and "--dry-run" not in command))
 

@@ -33,7 +33,7 @@ def test_bucket_or_loader_names_the_limit(cli, serve, script):
     assert done.returncode == 0, done.stderr
     assert "at list prices" in done.stderr
     assert "of ceiling" in done.stdout
-    assert "of a bare fetch" in done.stdout
+    assert "The limit is" in done.stdout
 
 
 def test_the_gate_fails_a_slower_loader(script, tmp_path):

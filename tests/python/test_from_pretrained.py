@@ -41,7 +41,8 @@ def stage(store, kind, **options):
 
 @pytest.mark.parametrize("kind", CONFIGS)
 @pytest.mark.parametrize("dtype", ["auto", torch.bfloat16])
-def test_a_model_equals_that_of_a_local_folder(store, kind, dtype):
+def test_a_model_equals_that_of_a_local_folder(store, kind, dtype, tmp_path, monkeypatch):
+    monkeypatch.setenv("HEADRACE_CACHE", str(tmp_path / "cache"))
     folder, auto = stage(store, kind), auto_class(kind)
     model, info = hrt.from_pretrained(
         auto, URL, dtype=dtype, output_loading_info=True, storage_options=store.storage_options

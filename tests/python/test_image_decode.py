@@ -230,7 +230,7 @@ def test_a_declared_size_past_the_limit_is_refused():
         (lambda: hr.TrainTransform(dtype="float16"), "bfloat16"),
         (lambda: hr.TrainTransform(layout="CHW"), "NHWC"),
         (lambda: hr.EvalTransform(300), "resize is 256"),
-        (lambda: hr.decode([b""], v2.Resize(8)), "TrainTransform"),
+        (lambda: hr.decode([b""], "resize"), "not a step of a transform"),
         (lambda: hr.decode(["cat.jpg"]), "as bytes"),
         (lambda: hr.decode([b""], indices=[1, 2]), "2 indices for 1"),
     ],
