@@ -36,6 +36,7 @@ def test_bucket_or_loader_names_the_limit(cli, serve, script):
     assert "The limit is" in done.stdout
 
 
+@pytest.mark.slow
 def test_the_gate_fails_a_slower_loader(script, tmp_path):
     old = EXAMPLES / "my_loader.py"
     slower = tmp_path / "slower.py"

@@ -117,7 +117,8 @@ def new_pipeline():
 
 
 @pytest.mark.parametrize("max_shard_size", ["5GB", "300KB"])
-def test_a_pipeline_draws_the_same_picture(upload, tmp_path, max_shard_size):
+def test_a_pipeline_draws_the_same_picture(upload, tmp_path, max_shard_size, monkeypatch):
+    monkeypatch.setenv("HEADRACE_CACHE", str(tmp_path / "cache"))
     pipeline = new_pipeline()
     pipeline.save_pretrained(tmp_path / "model", max_shard_size=max_shard_size)
     run_example("load_diffusers.py", upload("model"), PROMPT, tmp_path / "a.png", "--steps", 2)

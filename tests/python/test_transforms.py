@@ -156,10 +156,15 @@ def test_a_python_step_uses_one_of_torchs_threads_and_leaves_the_rest(folder):
 
 def test_a_transform_for_tensors_is_given_them(folder):
     tail = [v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.5], [0.5])]
+    shrink = v2.Resize(SHRINK.size, SHRINK.interpolation)
     for items, names in [
-        ([SHRINK, *tail], []),
-        ([SHRINK, tail[0]], []),
-        ([torch.clone, SHRINK], ["clone"]),
+        ([shrink, *tail], []),
+        ([shrink, tail[0]], []),
+        ([torch.clone, shrink], ["clone"]),
+        (
+            [SHRINK, *tail],
+            ["Resize"],
+        ),  # Outside v2, a tensor's bicubic resize rounds in its own way.
     ]:
         images, named = in_order(folder, v2.Compose(items))
         expected = v2.Compose([v2.PILToTensor(), *items])(PHOTOS[0])
