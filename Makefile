@@ -141,6 +141,8 @@ bench: dev $(VENV)/peers vllm-env
 	scripts/with-minio $(VENV)/bin/headrace run figures-tensors --only weights-loopback \
 		--store s3://bench/ --set loaders=headrace-torch,ceiling,download
 	$(VENV)/bin/headrace run figures-images --set source=$(IMAGES)
+	$(VENV)/bin/headrace run recipes --set source=$(IMAGES)
+	$(VENV)/bin/headrace run gpu-path
 	$(VENV)/bin/headrace run figures-train
 	HEADRACE_PYTHON=build-vllm/bin/python $(VENV)/bin/headrace run vllm
 

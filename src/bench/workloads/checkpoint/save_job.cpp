@@ -16,8 +16,8 @@
 namespace headrace::bench {
 namespace {
 
-/// Each holds one whole tensor.
-constexpr int kMaxCheckingThreads = 8;
+/// Each holds one whole tensor, and mostly waits for the store.
+constexpr int kCheckingThreads = 8;
 
 bool is_generated_content(std::string_view name, Bytes bytes) {
   const Buffer expected(kMiB);
@@ -116,7 +116,7 @@ class SaveJob : public Job {
                                                                    state_.tensors.end());
     std::vector<std::string> wrong;
     std::mutex mutex;
-    parallel_for(tensors.size(), std::min(available_cores(), kMaxCheckingThreads), [&](size_t i) {
+    parallel_for(tensors.size(), kCheckingThreads, [&](size_t i) {
       if (holds(saved, tensors[i].first, tensors[i].second)) return;
       const std::scoped_lock lock(mutex);
       wrong.push_back(tensors[i].first);
