@@ -1,5 +1,7 @@
 """Fixtures shared by the Python tests."""
 
+import functools
+import importlib.metadata
 import os
 import signal
 import socket
@@ -14,6 +16,18 @@ from served import Served
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = os.environ.get("HEADRACE_PROGRAM", str(ROOT / "build" / "headrace"))
+
+
+def pytest_configure():
+    """In torch 2.6, DCP has no `no_dist` argument, and works alone whenever there is no group."""
+    if importlib.metadata.version("torch").startswith("2.6."):
+        import torch.distributed.checkpoint as dcp
+
+        def alone(function, *args, no_dist=False, **options):
+            return function(*args, **options)
+
+        for name in ("save", "async_save", "load"):
+            setattr(dcp, name, functools.partial(alone, getattr(dcp, name)))
 
 
 def pytest_runtest_setup(item):

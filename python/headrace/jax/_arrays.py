@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from headrace import _core
 from headrace._errors import UsageError
 from headrace._load import Target
 
-Layout = jax.sharding.Sharding | jax.ShapeDtypeStruct | jax.Array
+Layout: TypeAlias = jax.sharding.Sharding | jax.ShapeDtypeStruct | jax.Array
 
 
 def sharding_of(name: str, layout: object) -> jax.sharding.Sharding:

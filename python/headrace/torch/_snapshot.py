@@ -36,7 +36,8 @@ def _copy_to_host(tensor: Any, copies: dict[object, torch.Tensor]) -> torch.Tens
     if is_checkpointable(tensor):
         buffer = _copy_to_host(tensor.detach().as_subclass(torch.Tensor), copies)
         placed = _PlacedTensor(buffer, requires_grad=False)
-        vars(placed).update({name: getattr(tensor, name) for name in _PLACEMENT_FIELDS})
+        for name in _PLACEMENT_FIELDS:
+            setattr(placed, name, getattr(tensor, name))
         return placed
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
         # Its class may tell DCP how to save it, and moving it need not keep its class.

@@ -62,7 +62,7 @@ def _name_after(result: Any, url: str) -> None:
         hub, parts = _HUB_URL.fullmatch(url.rstrip("/")), urllib.parse.urlsplit(url)
         public = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
         name = hub["name"] if hub and not hub["rest"] else url if hub else public
-        vars(model)["name_or_path"] = model.config.name_or_path = name  # type: ignore[union-attr]
+        model.__dict__["name_or_path"] = model.config.name_or_path = name  # type: ignore[union-attr]
 
 
 def from_pretrained(
