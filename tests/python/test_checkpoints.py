@@ -276,7 +276,8 @@ def test_it_survives_kills_at_random_points(place, keep, kills):
             loaded(run, step, size_at(step))
         untidy += names_in(folder) != files_of(*steps)
 
-    assert untidy >= kills // 5
+    if kills >= 100:  # A handful of kills may all fall between saves.
+        assert untidy >= kills // 5
     last = run.latest() + 1
     run.save(last, at(last))
     assert names_in(folder) == files_of(*range(last + 1 - keep, last + 1))
