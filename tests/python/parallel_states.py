@@ -9,7 +9,7 @@ from loadable import distribute
 from torch import nn
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import FSDPModule, fully_shard
 from torch.distributed.tensor import Replicate, Shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 
@@ -44,7 +44,12 @@ class Trainer:
             self.step()
 
     def step(self):
-        (self.model(torch.randn(3, 7)) - torch.randn(3, 5)).square().mean().backward()
+        if torch.__version__ < "2.7" and isinstance(self.model, FSDPModule):
+            # There FSDP2 shards a model on a CPU, but cannot run it.
+            for parameter in self.model.parameters():
+                parameter.grad = parameter.detach().sin()
+        else:
+            (self.model(torch.randn(3, 7)) - torch.randn(3, 5)).square().mean().backward()
         self.optimizer.step()
         self.optimizer.zero_grad()
 
@@ -138,6 +143,8 @@ def random_topologies_agree_with_torch(folder, seed):
         mesh = draw.choice(meshes)
         choices = [Replicate(), *map(Shard, range(tensor.ndim))]
         placements = [draw.choice(choices) for _ in range(mesh.ndim)]
+        if torch.__version__ < "2.7" and placements[1:] == placements[:1]:
+            placements[1] = Replicate()  # Its own save misplaces a dimension that is cut twice.
         return distribute(tensor, mesh, placements)
 
     saved = {name: scatter(tensor) for name, tensor in whole.items()}

@@ -50,6 +50,8 @@ def check_placements(path):
         (square, [_StridedShard(0, split_factor=2), Shard(0)]),
         (DeviceMesh("cpu", [1, 2, 3]), [Shard(0)]),
     ]:
+        if torch.__version__ < "2.8" and isinstance(placements[0], _StridedShard):
+            continue  # It shards only sizes that divide.
         expected = local(spread(weights(), mesh, placements))
         for group in (None, dist.group.WORLD):
             state = spread(blank(weights()), mesh, placements)

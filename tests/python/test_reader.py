@@ -44,7 +44,7 @@ def test_metadata_is_what_torch_reads(tmp_path):
 def test_a_planner_can_build_the_state_from_the_metadata(tmp_path):
     state = {"model": {"w": noise(3)}, "step": 4}
     reader = hrt.Reader(write(state, tmp_path, "dcp"))
-    assert_same(_load_state_dict_from_keys(storage_reader=reader), state)
+    assert_same(_load_state_dict_from_keys(set(state), storage_reader=reader), state)
 
 
 def test_a_planner_may_lend_one_temporary_for_every_item(tmp_path):

@@ -118,7 +118,8 @@ def save_shards(folder):
 
     writer = hrt.Writer(folder / "latest", overwrite=True)
     for step in (0, 1, 2):
-        planner = dcp.DefaultSavePlanner(enable_plan_caching=True)
+        caching = {"enable_plan_caching": True} if torch.__version__ >= "2.7" else {}
+        planner = dcp.DefaultSavePlanner(**caching)
         dcp.save(state(step), storage_writer=writer, planner=planner)
     assert len(list((folder / "latest").glob("*.distcp"))) == dist.get_world_size()
     dist.barrier()
@@ -242,6 +243,7 @@ def test_a_save_that_fails_midway_aborts_its_upload(serve, monkeypatch, scheme):
     assert files_in(store.root) == before
 
 
+@pytest.mark.torch_from("2.9")
 def test_metadata_for_each_rank_is_neither_written_nor_read_nor_replaced(tmp_path):
     state = {"w": torch.ones(2)}
     with pytest.raises(hr.UsageError, match="use_collectives=False"):

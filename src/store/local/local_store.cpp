@@ -85,12 +85,14 @@ class FileRead : public std::enable_shared_from_this<FileRead> {
   }
 
   void run() {
+    std::exception_ptr error;
     try {
       if (!read_until_paused()) return;
     } catch (...) {
-      return finish(std::current_exception());
+      error = std::current_exception();
     }
-    finish(nullptr);
+    // Outside the handler, so that the sink is the error's only owner.
+    finish(std::move(error));
   }
 
   void finish(std::exception_ptr error) {
