@@ -26,7 +26,9 @@ using GroupTuple = std::tuple<std::string, int, int, double>;
 class PythonTileSink final : public TileSink {
  public:
   explicit PythonTileSink(nb::handle sink)
-      : sink_(sink), gathers_(!sink.is_none() && nb::cast<bool>(sink.attr("gathers"))) {}
+      : sink_(sink),
+        gathers_(!sink.is_none() && nb::cast<bool>(sink.attr("gathers"))),
+        threads_(sink.is_none() ? 1 : nb::cast<int>(sink.attr("threads"))) {}
 
   std::shared_ptr<std::byte> allocate(uint64_t size) override {
     const GilAcquire gil;
@@ -58,10 +60,12 @@ class PythonTileSink final : public TileSink {
   }
 
   bool gathers() const override { return gathers_; }
+  int threads() const override { return threads_; }
 
  private:
   nb::handle sink_;
   const bool gathers_;
+  const int threads_;
   std::set<uintptr_t> buffers_;
   std::vector<uintptr_t> unused_;
 };

@@ -106,9 +106,10 @@ BoxTile = tuple[int, int, int, list[int], list[int]]
 
 
 class TileSink(Protocol):
-    """Takes the bytes of the targets that have no address. Called on a thread of the load."""
+    """Takes the bytes of the targets that have no address. Called on threads of the load."""
 
     gathers: bool  # Whether it holds on to tiles until their target is whole.
+    threads: int  # How many may commit at once.
 
     def allocate(self, size: int) -> int:
         """The address of a buffer of `size` bytes."""

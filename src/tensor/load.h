@@ -32,7 +32,7 @@ struct Tile {
 };
 
 /// Takes the bytes of targets that cannot hold them as they are stored, such as those on a GPU or
-/// of another dtype. Calls come one at a time, and tiles in any order.
+/// of another dtype. Tiles come in any order.
 class TileSink {
  public:
   virtual ~TileSink() = default;
@@ -44,6 +44,8 @@ class TileSink {
   virtual void commit(std::span<const Tile> tiles) = 0;
   /// Whether it holds on to tiles until their target is whole, so that few may be under way.
   virtual bool gathers() const { return false; }
+  /// How many may commit at once. No other calls overlap.
+  virtual int threads() const { return 1; }
 };
 
 /// The ranks of a job on all its hosts, and the two collectives through which hosts share reads.

@@ -117,19 +117,14 @@ void add_reads(const Layout& layout, int first_rank, int ranks, const LoadOption
     }
   };
 
-  // The size of a request depends on the total, so runs are tallied first and cut afterwards.
   const ReadPolicy policy(options, {.host_ranks = ranks});
-  std::map<uint64_t, uint64_t> runs_by_size;
-  uint64_t total = 0;
+  Runs runs;
   plan_spans(wants, policy, [&](const Span& span) {
-    runs_by_size[span.footprint.run] += span.footprint.runs();
-    total += span.footprint.bytes();
+    runs.add(span.footprint);
+    host.bytes_read += span.footprint.bytes();
     host.bytes_exchanged += span.exchanged;
   });
-  host.bytes_read += total;
-  for (const auto& [size, count] : runs_by_size) {
-    host.num_reads += count * count_reads(size, policy.read_size(total));
-  }
+  host.num_reads += runs.count_reads(policy.read_size(runs));
 }
 
 }  // namespace

@@ -1,7 +1,5 @@
 #include "tensor/planner.h"
 
-#include <map>
-
 #include "base/error.h"
 #include "base/units.h"
 #include "store/distance.h"
@@ -27,6 +25,10 @@ constexpr uint64_t kMaxDefaultRead = 16 * kMiB;
 constexpr uint64_t kMaxListedRuns = 1 << 20;
 
 uint64_t cut_unit(uint64_t read_size) { return read_size >= 64 * kKiB ? kCutAlignment : 1; }
+
+uint64_t reads_of_run(uint64_t size, uint64_t read_size) {
+  return ceil_div(size, read_size - read_size % cut_unit(read_size));
+}
 
 /// Widens `a` to cover `b`, which starts no earlier, and says whether it took in nothing else.
 bool absorb(Footprint& a, const Footprint& b) {
@@ -132,13 +134,24 @@ ReadPolicy::ReadPolicy(const LoadOptions& options, const LoadShape& shape)
   max_read = shape.store.ranges ? options.read_size.value_or(kMaxDefaultRead) : kMaxObjectBytes;
 }
 
-uint64_t ReadPolicy::read_size(uint64_t total) const {
+uint64_t Runs::count_reads(uint64_t read_size) const {
+  uint64_t reads = 0;
+  for (const auto& [size, count] : counts_) reads += count * reads_of_run(size, read_size);
+  return reads;
+}
+
+uint64_t ReadPolicy::read_size(const Runs& runs) const {
   if (options.read_size || !shape.store.ranges) return max_read;
   // Equally many requests for each connection, so that none is left with a last one to do alone,
-  // and a small load waits for the store's latency once. The margin is for the ends of spans.
-  const uint64_t connections = uint64_t{1} * requests_in_flight * shape.host_ranks * shape.hosts;
-  const uint64_t each = std::max(total / connections / 7 * 8, kMinDefaultRead);
-  return each / ceil_div(each, max_read);
+  // and a small load waits for the store's latency once. Some are spared for uneven ranks.
+  const uint64_t ranks = uint64_t{1} * shape.host_ranks * shape.hosts;
+  const uint64_t connections = (requests_in_flight - requests_in_flight / 16) * ranks;
+  const uint64_t most = round_up(runs.count_reads(max_read), connections);
+  uint64_t size = max_read;
+  while (size * 31 / 32 >= kMinDefaultRead && runs.count_reads(size * 31 / 32) <= most) {
+    size = size * 31 / 32;
+  }
+  return size;
 }
 
 void unite_wants(const WantSource& wants, const ReadPolicy& policy,
@@ -197,13 +210,9 @@ void plan_spans(const WantSource& wants, const ReadPolicy& policy,
   if (open) emit(*open);
 }
 
-uint64_t count_reads(uint64_t size, uint64_t read_size) {
-  return ceil_div(size, read_size - read_size % cut_unit(read_size));
-}
-
 void for_each_read(const Span& span, uint64_t read_size, const std::function<void(Range)>& visit) {
   span.footprint.for_each_run(span.footprint.extent(), [&](Range run) {
-    for (uint64_t left = count_reads(run.size(), read_size); left > 0; --left) {
+    for (uint64_t left = reads_of_run(run.size(), read_size); left > 0; --left) {
       const uint64_t size = round_up(ceil_div(run.size(), left), cut_unit(read_size));
       const Address end = std::min(run.begin + size, run.end);
       visit({run.begin, end});

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "tensor/footprint.h"
 #include "tensor/load.h"
@@ -35,13 +36,23 @@ struct LoadShape {
   int hosts = 1;       ///< Hosts that share reads with each other.
 };
 
+/// The runs of a plan's spans, by size. The size of a request depends on all of them.
+class Runs {
+ public:
+  void add(const Footprint& footprint) { counts_[footprint.run] += footprint.runs(); }
+  uint64_t count_reads(uint64_t read_size) const;
+
+ private:
+  std::map<uint64_t, uint64_t> counts_;
+};
+
 /// `LoadOptions` with every default filled in.
 struct ReadPolicy {
   /// Throws kUsage for an option that is out of range.
   ReadPolicy(const LoadOptions& options, const LoadShape& shape);
 
-  /// The largest request in a load that reads `total` bytes.
-  uint64_t read_size(uint64_t total) const;
+  /// The largest request in a load of these runs.
+  uint64_t read_size(const Runs& runs) const;
 
   LoadOptions options;
   LoadShape shape;
@@ -63,10 +74,7 @@ void unite_wants(const WantSource& wants, const ReadPolicy& policy,
 void plan_spans(const WantSource& wants, const ReadPolicy& policy,
                 const std::function<void(const Span&)>& emit);
 
-/// How many requests of at most `read_size` bytes a run of `size` takes.
-uint64_t count_reads(uint64_t size, uint64_t read_size);
-
-/// Cuts each run of `span` into that many requests, of about equal size.
+/// Cuts each run of `span` into the fewest requests of at most `read_size`, about equally large.
 void for_each_read(const Span& span, uint64_t read_size, const std::function<void(Range)>& visit);
 
 }  // namespace headrace

@@ -212,6 +212,9 @@ class Rank final : public TileSink {
     tiles_taken += tiles.size();
   }
 
+  int threads() const override { return stagers; }
+
+  int stagers = 1;
   std::function<void()> before_commit = [] {};
   std::vector<TensorTarget> targets;
   std::deque<std::string> memory;

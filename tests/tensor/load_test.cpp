@@ -219,7 +219,8 @@ TEST(Load, EndsUnderAnyScheduleWithTheSmallestBudget) {
     ShardedModel model(std::array{"replicated", "fsdp", "tp-inner"}[seed % 3], 4);
     for (Rank& rank : model.ranks) {
       for (TensorTarget& target : rank.targets) target.staged = target.flat = random.below(4) != 0;
-      if (random.below(2) == 0) continue;
+      rank.stagers = 1 + static_cast<int>(random.below(3));
+      if (rank.stagers > 1) continue;
       rank.before_commit = [own = Random(random.below(1000))]() mutable { dawdle(own); };
     }
     model.checkpoint.store->between_pieces = [](const ReadRequest&, Random& own) { dawdle(own); };

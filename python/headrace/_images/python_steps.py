@@ -113,8 +113,9 @@ def _seeded(seed: int) -> Iterator[None]:
         yield
         return
     from headrace._images.torch_random import OwnGenerator
+    from headrace._torch_threads import threads_at_most
 
-    with OwnGenerator(seed):
+    with OwnGenerator(seed), threads_at_most(1):
         yield
 
 
@@ -153,10 +154,6 @@ class PythonCall:
     parts: Any = None
 
     def __call__(self, memory: bytearray, height: int, width: int, seed: int) -> Any:
-        if "torch" in sys.modules:
-            from headrace._images.torch_random import use_one_thread
-
-            use_one_thread()
         image = run_items([self.item], as_image(memory, height, width, self.takes), seed)
         if self.resumes is not None:
             if form_of(image) == self.resumes:

@@ -1,7 +1,5 @@
 """Keeps Python steps that use torch from disturbing the training thread, and each other."""
 
-import ctypes
-import functools
 from typing import Any
 
 import torch
@@ -32,17 +30,3 @@ class OwnGenerator(TorchFunctionMode):
             if name in _DRAWS and not any(isinstance(each, torch.Generator) for each in args):
                 kwargs = kwargs | {"generator": self._generator}
         return func(*args, **kwargs)
-
-
-@functools.cache
-def _torch_library() -> ctypes.CDLL:
-    return ctypes.CDLL(torch._C.__file__)
-
-
-def use_one_thread() -> None:
-    """Or each decoding thread would start one for every core.
-
-    torch.set_num_threads would change other threads' count too.
-    """
-    if torch.get_num_threads() > 1 and torch.backends.openmp.is_available():
-        _torch_library().omp_set_num_threads(1)

@@ -8,6 +8,7 @@ import torch
 
 from headrace import _core
 from headrace._errors import UsageError
+from headrace._torch_threads import threads_at_most
 from headrace.torch import _staging
 from headrace.torch._pinned import host_bytes
 
@@ -60,10 +61,11 @@ def sources_of(tensors: Mapping[str, torch.Tensor], memory_budget: int) -> Itera
     gpus = {tensor.device for tensor in staged.values() if tensor.is_cuda}
 
     def fill(targets: list[FillTarget]) -> None:
-        for name, origin, shape, memory in targets:
-            part = staged[name][tuple(slice(o, o + n) for o, n in zip(origin, shape, strict=True))]
-            target = torch.frombuffer(memory, dtype=part.dtype).view(shape)
-            target.copy_(resolved(part), non_blocking=part.is_cuda)
+        with threads_at_most(max(torch.get_num_threads() // 2, 1)):
+            for name, origin, shape, memory in targets:
+                part = resolved(_staging.part_of(staged[name], origin, shape))
+                target = torch.frombuffer(memory, dtype=part.dtype).view(shape)
+                target.copy_(part, non_blocking=part.is_cuda)
         _wait_for(gpus)
 
     if staged:

@@ -8,10 +8,13 @@ from typing import NamedTuple
 import torch
 
 from headrace._load import BoxTile, RunTile
+from headrace._torch_threads import threads_at_most
 from headrace.torch._pinned import host_bytes
 
 # The benchmark sets this to measure, on the CPU, the path of tensors on a GPU.
 forced = False
+# More would only wait for each other to let go of the GIL.
+_MOST_THREADS = 8
 
 
 class Staged(NamedTuple):
@@ -65,6 +68,9 @@ class Stager:
         for stream in self._streams:
             stream.wait_stream(torch.cuda.current_stream(stream.device))
         self._gpu = self._streams[0].device if self._streams else None
+        # A GPU needs one thread to queue its copies, and a subclass's own code may bear no more.
+        on_cpu = all(each.flat is not None and each.flat.is_cpu for each in targets.values())
+        self.threads = min(torch.get_num_threads(), _MOST_THREADS) if on_cpu else 1
 
     def allocate(self, size: int) -> int:
         buffer = host_bytes(size, self._gpu)
@@ -76,6 +82,7 @@ class Stager:
 
     def commit(self, runs: list[RunTile], boxes: list[BoxTile]) -> None:
         with torch.cuda.device(self._gpu or -1), contextlib.ExitStack() as stack:
+            stack.enter_context(threads_at_most(max(torch.get_num_threads() // 2 // self.threads, 1)))
             for stream in self._streams:
                 stack.enter_context(torch.cuda.stream(stream))
                 stack.callback(stream.synchronize)

@@ -17,7 +17,7 @@
 //
 // 1. A collective waits for every rank's relay, and a relay for nothing but a short timer: one that
 //    has no room says so, and is sent nothing.
-// 2. The stager empties staging blocks. It may wait for the GPU, and so for a collective.
+// 2. A stager empties staging blocks. It may wait for the GPU, and so for a collective.
 // 3. A copier empties shared blocks, and waits for a staging block.
 // 4. The forwarder empties what the relay received, and waits for a block of either pool. The
 //    blocks that it fills never go to the relay.

@@ -18,22 +18,17 @@ ReadPlan::ReadPlan(std::span<const Footprint> mine, Peers* host, ClusterLink* cl
     std::ranges::for_each(host_wants_.items(), visit);
   };
   if (cluster != nullptr) source = cluster_wants_.emplace(*cluster, source, policy).source();
+  Runs runs;
   plan_spans(source, policy, [&](const Span& span) {
     spans_.push_back(span);
+    runs.add(span.footprint);
     total_bytes_ += span.footprint.bytes();
   });
-  read_size_ = policy.read_size(total_bytes_);
+  read_size_ = policy.read_size(runs);
+  read_count_ = runs.count_reads(read_size_);
   relays_ = cluster != nullptr && std::ranges::any_of(spans_, [&](const Span& span) {
               return cluster_wants_->takers_of(span.footprint.extent()).size() > 1;
             });
-}
-
-uint64_t ReadPlan::read_count() const {
-  uint64_t count = 0;
-  for (const Span& span : spans_) {
-    count += span.footprint.runs() * count_reads(span.footprint.run, read_size_);
-  }
-  return count;
 }
 
 double ReadPlan::shared_part() const {

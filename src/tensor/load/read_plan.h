@@ -19,7 +19,7 @@ class ReadPlan {
   /// Null unless some bytes travel between hosts.
   const ClusterWants* cluster_wants() const { return relays_ ? &*cluster_wants_ : nullptr; }
   const std::vector<Span>& spans() const { return spans_; }
-  uint64_t read_count() const;
+  uint64_t read_count() const { return read_count_; }
   /// The part of the bytes that several ranks want.
   double shared_part() const;
 
@@ -45,6 +45,7 @@ class ReadPlan {
   uint64_t total_bytes_ = 0;
   std::atomic<uint64_t> visited_bytes_ = 0;
   uint64_t read_size_ = 0;
+  uint64_t read_count_ = 0;
   std::vector<uint64_t> bytes_assigned_;  ///< Of shared reads, to each rank of this host.
 };
 

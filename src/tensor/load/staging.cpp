@@ -64,7 +64,7 @@ void Staging::start(const PoolShape& shape) {
   entries_ = RangeIndex(std::exchange(added_, {}));
   if (empty()) return;
   pool_.emplace(shape, job_.io().stop);
-  job_.spawn([this] { stage(); });
+  for (int i = 0; i < sink_->threads(); ++i) job_.spawn([this, i] { stage(i == 0); });
 }
 
 bool Staging::wants(Range range) const {
@@ -151,10 +151,10 @@ void Staging::put(Address address, Bytes bytes) {
   }
 }
 
-void Staging::stage() {
+void Staging::stage(bool allocates) {
   const PoolShape& shape = pool_->shape();
-  for (size_t i = 0; i < shape.slabs; ++i) pool_->add_slab(allocate(shape.slab_bytes));
-  const size_t most = std::clamp<size_t>(shape.blocks() / 4, 1, kMostBlocksPerCommit);
+  for (size_t i = 0; allocates && i < shape.slabs; ++i) pool_->add_slab(allocate(shape.slab_bytes));
+  const size_t most = std::clamp<size_t>(shape.blocks() / 4 / sink_->threads(), 1, kMostBlocksPerCommit);
   while (true) {
     std::vector<Parcel> parcels = full_.take(most, job_.io().stop);
     if (parcels.empty()) return;
@@ -195,7 +195,7 @@ std::byte* Staging::allocate(uint64_t size) {
 }
 
 void Staging::commit(std::span<const Tile> tiles) {
-  const std::lock_guard lock(sink_mutex_);
+  const std::shared_lock lock(sink_mutex_);
   sink_->commit(tiles);
 }
 

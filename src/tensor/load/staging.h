@@ -4,6 +4,7 @@
 #include <atomic>
 #include <map>
 #include <memory>
+#include <shared_mutex>
 
 #include "tensor/load/block_pool.h"
 #include "tensor/load/element_order.h"
@@ -32,8 +33,8 @@ struct Parcel {
   uint64_t bytes_written = 0;
 };
 
-/// Packs the bytes of staged targets into blocks, in any order, and has a thread of its own, the
-/// stager, give each full block to the TileSink.
+/// Packs the bytes of staged targets into blocks, in any order, and has threads of its own, the
+/// stagers, give each full block to the TileSink.
 class Staging {
  public:
   Staging(TileSink* sink, Job& job) : sink_(sink), job_(job) {}
@@ -77,7 +78,7 @@ class Staging {
   static Tile tile_of(const Entry& entry, Box box, int64_t first, int64_t count);
   std::byte* allocate(uint64_t size);
   void commit(std::span<const Tile> tiles);
-  void stage();
+  void stage(bool allocates);
   void count(uint64_t bytes);
 
   TileSink* const sink_;
@@ -88,7 +89,7 @@ class Staging {
   std::optional<BlockPool> pool_;
   Inbox<Parcel> full_;
 
-  std::mutex sink_mutex_;
+  std::shared_mutex sink_mutex_;
   std::vector<std::shared_ptr<std::byte>> memory_;
   std::vector<Tile> whole_pieces_;
 
