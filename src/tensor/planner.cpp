@@ -13,8 +13,10 @@ constexpr uint64_t kLocalRequestCost = 16 * kKiB;
 /// A smaller piece is cheaper to get from the rank that reads its neighbour than from the store.
 constexpr uint64_t kSmallPiece = 128 * kKiB;
 constexpr int kLocalRequestsInFlight = 16;
-/// For a host. At about 90 MB/s each, after 30 ms, they fill 100 Gbit/s with some to spare.
-constexpr int kFarRequestsInFlight = 224;
+/// At about 90 MB/s each, after 30 ms, they fill 100 Gbit/s with some to spare.
+constexpr int kMostFarRequestsOfRank = 224;
+/// Twice that keeps the link full while the slowest replies are awaited.
+constexpr int kFarRequestsOfHost = 448;
 /// So that one rank can still fill its share of the link when the others have little to read.
 constexpr int kFewestFarRequestsOfRank = 32;
 /// Large reads are cut at multiples of this, and so between elements.
@@ -128,7 +130,7 @@ ReadPolicy::ReadPolicy(const LoadOptions& options, const LoadShape& shape)
   check_options(options);
   const int near_for_host = shape.store.remote ? near_server_requests() : kLocalRequestsInFlight;
   const int near = std::max(near_for_host / shape.host_ranks, 2);
-  const int far = std::max(kFarRequestsInFlight / shape.host_ranks, kFewestFarRequestsOfRank);
+  const int far = std::clamp(kFarRequestsOfHost / shape.host_ranks, kFewestFarRequestsOfRank, kMostFarRequestsOfRank);
   near_requests_in_flight = options.requests_in_flight.value_or(near);
   requests_in_flight = options.requests_in_flight.value_or(shape.store.remote ? far : near);
   max_read = shape.store.ranges ? options.read_size.value_or(kMaxDefaultRead) : kMaxObjectBytes;
