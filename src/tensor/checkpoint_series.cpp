@@ -44,6 +44,26 @@ std::string save_id_in(std::string_view name) {
   return std::string(fits ? name.substr(start, kSaveIdLength) : "");
 }
 
+void abort_uploads_of(Store& store, const std::string& prefix, const std::set<std::string>& save_ids,
+                      const IoContext& io) {
+  const auto is_theirs = [&](std::string_view name) {
+    return name == kDcpMetadataName || save_ids.contains(save_id_in(name));
+  };
+  try {
+    store.abort_uploads(prefix, is_theirs, io);
+  } catch (const Error& error) {
+    // Listing uploads takes a permission of its own, and not every store can.
+    if (error.kind() == ErrorKind::kCancelled || error.kind() == ErrorKind::kUnavailable) throw;
+    log_at(LogLevel::kInfo, "unfinished uploads are left to the bucket's lifecycle rules: {}",
+           error.what());
+  }
+}
+
+/// So that they wait for the store once.
+void side_by_side(const std::function<void()>& first, const std::function<void()>& second) {
+  parallel_for(2, 2, [&](size_t i) { (i == 0 ? first : second)(); });
+}
+
 /// Cleaning up is no reason to fail a save.
 template <typename Body>
 void try_to_clear(const Location& place, const Body& body) {
@@ -152,12 +172,17 @@ std::shared_ptr<const DcpFileEnds> CheckpointSeries::files_named_by(int64_t step
 
 CheckpointSeries::StepFolder CheckpointSeries::inspect(int64_t step, const IoContext& io) {
   StepFolder folder{folder_of(step)};
-  // Data files come before their metadata, so they are listed after it.
-  const auto metadata = root_.store->stat(folder.location.child(kDcpMetadataName).key, io);
+  // Data files come before their metadata, so they are listed after it. A bucket lists by name,
+  // which gives that order.
+  const std::string metadata_key = folder.location.child(kDcpMetadataName).key;
+  const bool is_bucket = root_.store->capabilities().remote;
+  std::optional<ObjectInfo> metadata;
+  if (!is_bucket) metadata = root_.store->stat(metadata_key, io);
   const std::string prefix = folder.location.folder();
   const ListPage page = list_all(*root_.store, {.prefix = prefix, .recursive = false}, io);
   for (const ObjectInfo& file : page.objects) {
     folder.sizes[file.key.substr(prefix.size())] = file.size;
+    if (is_bucket && file.key == metadata_key) metadata = file;
   }
   if (!metadata) return folder;
   folder.has_metadata = true;
@@ -237,31 +262,21 @@ CheckpointSeries::SaveIds CheckpointSeries::clear_unused(const StepFolder& folde
   if (ids.empty()) return ids;
   Store& store = *root_.store;
   const std::string prefix = folder.location.folder();
-  try {
-    store.abort_uploads(
-        prefix,
-        [&](std::string_view name) {
-          return name == kDcpMetadataName || ids.contains(save_id_in(name));
-        },
-        io);
-  } catch (const Error& error) {
-    // Listing uploads takes a permission of its own, and not every store can.
-    if (error.kind() == ErrorKind::kCancelled || error.kind() == ErrorKind::kUnavailable) throw;
-    log_at(LogLevel::kInfo, "unfinished uploads are left to the bucket's lifecycle rules: {}",
-           error.what());
-  }
   std::vector<std::string> keys;
   for (const auto& [name, size] : folder.sizes) {
     if (ids.contains(save_id_in(name))) keys.push_back(prefix + name);
   }
-  parallel_for(keys.size(), kSeriesThreads, [&](size_t i) { store.remove(keys[i], io); });
+  const auto remove = [&](size_t i) { store.remove(keys[i], io); };
+  side_by_side([&] { abort_uploads_of(store, prefix, ids, io); },
+               [&] { parallel_for(keys.size(), kSeriesThreads, remove); });
   if (!folder.has_metadata) store.remove_empty_folder(prefix);
   return ids;
 }
 
 SaveOptions CheckpointSeries::begin(int64_t step, SaveOptions options, const IoContext& io) {
-  const StepFolder folder = inspect(step, io);
-  const Listing listing = list(io);
+  StepFolder folder;
+  Listing listing;
+  side_by_side([&] { folder = inspect(step, io); }, [&] { listing = list(io); });
   if (folder.has_metadata) {
     const auto claimed = listing.claims.find(step);
     if (claimed == listing.claims.end() || !folder.was_saved_by(claimed->second)) {
@@ -273,6 +288,13 @@ SaveOptions CheckpointSeries::begin(int64_t step, SaveOptions options, const IoC
       fail(ErrorKind::kChanged, "{}: this step has been saved; to replace it, set overwrite",
            folder.location.url());
     }
+  }
+  {
+    // A step whose one save was seen to finish has nothing to clear.
+    const std::lock_guard lock(mutex_);
+    std::erase_if(listing.claims, [&](const auto& claim) {
+      return claim.second.size() == 1 && known_.contains(claim.first);
+    });
   }
   // The claims stay until `finish`, in case a rank of the failed job is still writing.
   for (const int64_t earlier : unsettled_steps(listing, io)) {
@@ -326,7 +348,10 @@ void CheckpointSeries::remove_old(const StepFolder& saved, int64_t step, const L
 }
 
 void CheckpointSeries::finish(int64_t step, const IoContext& io) {
-  const StepFolder saved = inspect(step, io);
+  StepFolder saved;
+  Listing listing;
+  side_by_side([&] { saved = inspect(step, io); },
+               [&] { try_to_clear(root_, [&] { listing = list(io); }); });
   if (!saved.is_complete()) {
     fail(ErrorKind::kUnavailable,
          "{}: the save is not complete, since {}; do all ranks, and no other job, save to this "
@@ -334,7 +359,7 @@ void CheckpointSeries::finish(int64_t step, const IoContext& io) {
          saved.location.url(), saved.has_metadata ? saved.damage : "its metadata is missing");
   }
   try_to_clear(root_, [&] {
-    remove_old(saved, step, list(io), io);
+    remove_old(saved, step, listing, io);
     // Only a local claim passes through a temporary file.
     if (!root_.store->capabilities().remote) {
       root_.store->abort_uploads(

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch.distributed.checkpoint import state_dict_loader, state_dict_saver
+from torch.distributed.tensor import DTensor
 
 from headrace._errors import needs_internals
 
@@ -30,6 +31,7 @@ __all__ = [
     "restride_hollow",
     "storage_identity",
     "untyped_storage",
+    "with_local_tensor",
     "wrap_process_saves",
     "wrap_storage_setup",
 ]
@@ -75,6 +77,12 @@ def wrap_process_saves(wrapper: Callable[..., Any]) -> None:
             executor: Any = state_dict_saver._ProcessBasedAsyncCheckpointExecutor
             stock = executor.execute_save
         executor.execute_save = lambda *args, **kwargs: wrapper(stock, *args, **kwargs)
+
+
+def with_local_tensor(tensor: DTensor, local: torch.Tensor) -> DTensor:
+    """`DTensor.from_local` would move `local` to the mesh's device."""
+    with needs_internals("torch", torch.__version__):
+        return DTensor(local, tensor._spec, requires_grad=False)
 
 
 def hollow_tensor(cls: Any, like: torch.Tensor, device: torch.device) -> Any:

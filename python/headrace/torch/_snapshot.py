@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 
-from headrace.torch._internals import ShardedTensor
-from headrace.torch._shards import is_checkpointable, memory_of
-from headrace.torch._sources import resolved
+from headrace.torch._allocate import allocate
+from headrace.torch._internals import ShardedTensor, with_local_tensor
+from headrace.torch._shards import is_checkpointable, local_tensor, memory_of
+from headrace.torch._sources import is_dense, resolved
 
 _PLACEMENT_FIELDS = ("global_shape", "global_offsets", "local_offsets", "local_sizes")
 
@@ -26,13 +27,19 @@ def _tensors_in(value: object) -> Iterator[torch.Tensor]:
             yield from _tensors_in(item)
 
 
+def _host_copy_of(tensor: torch.Tensor) -> torch.Tensor:
+    if is_dense(tensor) and tensor.is_contiguous():
+        return allocate(tensor.shape, tensor.dtype, torch.device("cpu")).copy_(tensor)
+    return tensor.to("cpu", copy=True)
+
+
 def _copy_to_host(tensor: Any, copies: dict[object, torch.Tensor]) -> torch.Tensor:
     if isinstance(tensor, ShardedTensor):
         if all(shard.tensor.is_cpu for shard in tensor.local_shards()):
             return copy.deepcopy(tensor) if tensor.local_shards() else tensor
         return tensor.to(device="cpu")
     if isinstance(tensor, DTensor):
-        return tensor.detach().to("cpu", copy=True)
+        return with_local_tensor(tensor, _copy_to_host(local_tensor(tensor), copies))
     if is_checkpointable(tensor):
         buffer = _copy_to_host(tensor.detach().as_subclass(torch.Tensor), copies)
         placed = _PlacedTensor(buffer, requires_grad=False)
@@ -47,7 +54,7 @@ def _copy_to_host(tensor: Any, copies: dict[object, torch.Tensor]) -> torch.Tens
     else:
         key = memory_of(tensor), tensor.is_conj(), tensor.is_neg()
         if key not in copies:
-            copies[key] = resolved(tensor.detach()).to("cpu", copy=True)
+            copies[key] = _host_copy_of(resolved(tensor.detach()))
         moved = copies[key].detach()
     vars(moved).update(vars(tensor) | vars(moved))
     return moved

@@ -46,6 +46,13 @@ double cpu_seconds_of(pid_t pid) {
   return own.tv_sec + own.tv_nsec * 1e-9 + static_cast<double>(ticks) / sysconf(_SC_CLK_TCK);
 }
 
+/// The resident bytes of a process that the others of its session count too, as forks do.
+uint64_t bytes_counted_twice(pid_t pid, bool is_leader) {
+  const std::string totals = fmt::format("/proc/{}/smaps_rollup", pid);
+  const uint64_t resident = kilobyte_field(totals, is_leader ? "Anonymous" : "Rss");
+  return resident - std::min(resident, kilobyte_field(totals, is_leader ? "Pss_Anon" : "Pss"));
+}
+
 }  // namespace
 
 std::optional<std::string> proc_field(const std::string& path, const std::string& name) {
@@ -69,11 +76,13 @@ std::vector<pid_t> session_members(pid_t session) {
 
 Usage session_usage(pid_t session) {
   Usage usage;
-  for (const pid_t pid : session_members(session)) {
+  const std::vector<pid_t> members = session_members(session);
+  for (const pid_t pid : members) usage.cpu_seconds += cpu_seconds_of(pid);
+  for (const pid_t pid : members) {
     const std::string status = fmt::format("/proc/{}/status", pid);
-    usage.cpu_seconds += cpu_seconds_of(pid);
-    usage.rss_bytes += kilobyte_field(status, "VmRSS");
-    usage.peak_rss_bytes += kilobyte_field(status, "VmHWM");
+    const uint64_t twice = members.size() > 1 ? bytes_counted_twice(pid, pid == session) : 0;
+    usage.rss_bytes += std::max(kilobyte_field(status, "VmRSS"), twice) - twice;
+    usage.peak_rss_bytes += std::max(kilobyte_field(status, "VmHWM"), twice) - twice;
   }
   return usage;
 }
