@@ -44,8 +44,8 @@ std::string save_id_in(std::string_view name) {
   return std::string(fits ? name.substr(start, kSaveIdLength) : "");
 }
 
-void abort_uploads_of(Store& store, const std::string& prefix, const std::set<std::string>& save_ids,
-                      const IoContext& io) {
+void abort_uploads_of(Store& store, const std::string& prefix,
+                      const std::set<std::string>& save_ids, const IoContext& io) {
   const auto is_theirs = [&](std::string_view name) {
     return name == kDcpMetadataName || save_ids.contains(save_id_in(name));
   };

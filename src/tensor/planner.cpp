@@ -130,7 +130,8 @@ ReadPolicy::ReadPolicy(const LoadOptions& options, const LoadShape& shape)
   check_options(options);
   const int near_for_host = shape.store.remote ? near_server_requests() : kLocalRequestsInFlight;
   const int near = std::max(near_for_host / shape.host_ranks, 2);
-  const int far = std::clamp(kFarRequestsOfHost / shape.host_ranks, kFewestFarRequestsOfRank, kMostFarRequestsOfRank);
+  const int far = std::clamp(kFarRequestsOfHost / shape.host_ranks, kFewestFarRequestsOfRank,
+                             kMostFarRequestsOfRank);
   near_requests_in_flight = options.requests_in_flight.value_or(near);
   requests_in_flight = options.requests_in_flight.value_or(shape.store.remote ? far : near);
   max_read = shape.store.ranges ? options.read_size.value_or(kMaxDefaultRead) : kMaxObjectBytes;

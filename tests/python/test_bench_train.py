@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-SMALL = "images:48 --model tiny --layers 1 --batch-size 4 --image-size 32 --workers 1 --repeats 1"
+SMALL = "images:48 --model tiny --layers 1 --batch-size 4 --image-size 32 --workers 1 --saves 2 --repeats 1"
 # `model:tiny` with one layer: 2,032,384 parameters, three BF16 numbers for each, and 12 steps.
 STATE_BYTES = 2_032_384 * 6 + 12 * 4
 CAUSES = ("restore", "first_batch", "image_wait", "save_wait", "rank_wait", "other")
@@ -146,7 +146,7 @@ def test_it_leaves_nothing_in_a_bucket(bench, serve):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("images:8 --model tiny", "an epoch of 1 step has no room for 2 saves"),
+        ("images:8 --model tiny", "an epoch of 1 step has no room for 1 save"),
         ("--model model:smal", "did you mean 'small'"),
         ("--model gpt2", "not Llama-shaped"),
         ("--store local --profile s3", "belong to the built-in store"),

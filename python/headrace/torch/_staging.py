@@ -82,7 +82,9 @@ class Stager:
 
     def commit(self, runs: list[RunTile], boxes: list[BoxTile]) -> None:
         with torch.cuda.device(self._gpu or -1), contextlib.ExitStack() as stack:
-            stack.enter_context(threads_at_most(max(torch.get_num_threads() // 2 // self.threads, 1)))
+            stack.enter_context(
+                threads_at_most(max(torch.get_num_threads() // 2 // self.threads, 1))
+            )
             for stream in self._streams:
                 stack.enter_context(torch.cuda.stream(stream))
                 stack.callback(stream.synchronize)

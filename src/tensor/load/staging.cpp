@@ -154,7 +154,8 @@ void Staging::put(Address address, Bytes bytes) {
 void Staging::stage(bool allocates) {
   const PoolShape& shape = pool_->shape();
   for (size_t i = 0; allocates && i < shape.slabs; ++i) pool_->add_slab(allocate(shape.slab_bytes));
-  const size_t most = std::clamp<size_t>(shape.blocks() / 4 / sink_->threads(), 1, kMostBlocksPerCommit);
+  const size_t most =
+      std::clamp<size_t>(shape.blocks() / 4 / sink_->threads(), 1, kMostBlocksPerCommit);
   while (true) {
     std::vector<Parcel> parcels = full_.take(most, job_.io().stop);
     if (parcels.empty()) return;

@@ -2,6 +2,7 @@
 
 import functools
 import io
+import math
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -82,6 +83,12 @@ class RayData(RayDataDriver):
     packages = ("torchvision", "pillow", "pyarrow", "obstore")
     in_float = True
     ROWS_IN_BATCH = 32
+    ROWS_IN_BLOCK = 256
+
+    @classmethod
+    def count_blocks(cls, rows: int) -> int:
+        """Ray's own 200 blocks make the tasks of a small dataset too short to fill the cores."""
+        return max(math.ceil(rows / cls.ROWS_IN_BLOCK), 2 * len(os.sched_getaffinity(0)))
 
     @classmethod
     def waiting_cpus(cls, setup: Setup) -> int:
@@ -116,7 +123,8 @@ class RayData(RayDataDriver):
             [
                 {"url": bucket.url(each.key), "label": each.label, "index": each.number}
                 for each in records
-            ]
+            ],
+            override_num_blocks=cls.count_blocks(len(records)),
         )
 
     @classmethod
@@ -147,7 +155,12 @@ class RayData(RayDataDriver):
             return {"image": tensor(row["image"].copy()), "label": label, "index": index}
 
         return ray.data.read_images(
-            paths, filesystem=bucket.arrow, mode="RGB", include_paths=True, shuffle="files"
+            paths,
+            filesystem=bucket.arrow,
+            mode="RGB",
+            include_paths=True,
+            shuffle="files",
+            override_num_blocks=cls.count_blocks(len(table)),
         ).map(decode)
 
     @classmethod

@@ -24,7 +24,7 @@ void TrainSettings::bind(Keys& keys) {
   keys.group(kDataGroup);
   keys.add(source, "source", "The images: class folders or shards at a path, or images:N")
       .as(KeyType::kText)
-      .by_default("images:1024");
+      .by_default("images:768");
   keys.add(model, "model", "The generated model whose state is saved, such as small or llama3-8b")
       .by_default("mini");
   keys.add(layers, "layers", "Shrink the model to this many layers");
@@ -34,7 +34,7 @@ void TrainSettings::bind(Keys& keys) {
            "Images a second that the emulated accelerator of each rank takes")
       .by_default("400");
   keys.add(saves, "saves", "Checkpoints that a run saves, evenly spaced over its epoch")
-      .by_default("2")
+      .by_default("1")
       .between(1, 1000);
   keys.add(keep, "keep", "Checkpoints that stay; older ones are removed").by_default("2");
 
