@@ -7,7 +7,6 @@
 #include <iterator>
 #include <mutex>
 
-#include "base/buffer.h"
 #include "base/error.h"
 #include "base/units.h"
 #include "store/write_object.h"
@@ -17,7 +16,6 @@ namespace {
 
 constexpr size_t kMaxReadsInFlight = 64;
 constexpr uint64_t kRangeBytes = 8 * kMiB;
-constexpr uint64_t kCopyBlockBytes = 128 * kMiB;
 
 /// Says where a read's bytes go, once their number is known.
 using Placement = std::function<MutableBytes(const ObjectInfo& object, uint64_t length)>;
@@ -169,31 +167,6 @@ ObjectInfo write_bytes(Store& store, const std::string& key, Bytes bytes,
   sized.size_hint = bytes.size();
   return write_object(store, key, sized, io,
                       [&](ObjectWriter& writer) { writer.append(bytes, nullptr); });
-}
-
-void fail_checksum(const Store& store, const ObjectInfo& object, CrcKind kind) {
-  fail(ErrorKind::kInvalidData,
-       "{}: the bytes that arrived do not have the {} that the store states; copy it again",
-       store.url(object.key), name_of(kind));
-}
-
-ObjectInfo copy_object(Store& source, const ObjectInfo& object, const Location& destination,
-                       const WriteOptions& options, const IoContext& io) {
-  WriteOptions sized = options;
-  sized.size_hint = object.size;
-  // The store itself checks what one request reads.
-  const std::optional<Checksum> stated =
-      options.verify && object.size > kRangeBytes ? source.checksum(object, io) : std::nullopt;
-  return write_object(*destination.store, destination.key, sized, io, [&](ObjectWriter& writer) {
-    Checksum seen{stated.value_or(Checksum()).kind};
-    for (uint64_t offset = 0; offset < object.size; offset += kCopyBlockBytes) {
-      const auto block = std::make_shared<Buffer>(std::min(kCopyBlockBytes, object.size - offset));
-      read_into(source, object, offset, block->bytes(), io);
-      if (stated) seen.add(block->bytes());
-      writer.append(block->bytes(), block);
-    }
-    if (stated && seen != *stated) fail_checksum(source, object, seen.kind);
-  });
 }
 
 }  // namespace headrace

@@ -31,11 +31,4 @@ ListPage list_all(Store& store, ListRequest request, const IoContext& io);
 ObjectInfo write_bytes(Store& store, const std::string& key, Bytes bytes,
                        const WriteOptions& options, const IoContext& io);
 
-/// Reports that all of an object has arrived, with another CRC than its store states.
-[[noreturn]] void fail_checksum(const Store& store, const ObjectInfo& object, CrcKind kind);
-
-/// Streams one object to another store in bounded memory, checking the CRC that its store states.
-ObjectInfo copy_object(Store& source, const ObjectInfo& object, const Location& destination,
-                       const WriteOptions& options, const IoContext& io);
-
 }  // namespace headrace

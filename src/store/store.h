@@ -150,6 +150,8 @@ class Store {
   virtual std::optional<Checksum> checksum(const ObjectInfo& /*object*/, const IoContext& /*io*/) {
     return std::nullopt;
   }
+  /// Likewise its SHA-256 in hexadecimal, for those who read it in order. Empty if none is stated.
+  virtual std::string sha256(const ObjectInfo& /*object*/, const IoContext& /*io*/) { return {}; }
   /// One page, in key order.
   virtual ListPage list(const ListRequest& request, const IoContext& io) = 0;
   /// Starts a read and returns at once, before any call to `sink`. Every outcome, cancellation

@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include "base/digest.h"
+#include "base/error.h"
 #include "store/files/partial_file.h"
 #include "store/files/read_in_order.h"
 #include "store/files/receipts.h"
@@ -11,7 +13,8 @@
 namespace headrace {
 namespace {
 
-/// One pass over an object, which checks its bytes against the CRC that the store states.
+/// One pass over an object, which checks its bytes against the CRC or SHA-256 that the store
+/// states.
 class CheckedPass {
  public:
   CheckedPass(Store& source, const ObjectInfo& object, const FileCopyOptions& options,
@@ -20,39 +23,50 @@ class CheckedPass {
     // The store itself checks what one request reads.
     if (options.verify && object.size > kOrderedBlockBytes) stated_ = source.checksum(object, io);
     if (stated_) seen_.kind = stated_->kind;
+    if (options.verify) stated_sha256_ = source.sha256(object, io);
   }
 
   /// Counts the local file `start` as the object's first bytes.
   void skip(const Location& local, const ObjectInfo& start) {
-    if (stated_) {
-      const auto add = [&](Bytes bytes, const auto& /*owner*/) { seen_.add(bytes); };
-      read_in_order(*local.store, start, 0, options_.blocks_ahead, add, {io_.stop});
+    if (stated_ || !stated_sha256_.empty()) {
+      const auto take = [&](Bytes bytes, const auto& /*owner*/) { add(bytes); };
+      read_in_order(*local.store, start, 0, options_.blocks_ahead, take, {io_.stop});
     }
     advance(start.size);
   }
 
   void read_rest(const BlockConsumer& consume) {
     const auto take = [&](Bytes bytes, std::shared_ptr<const void> owner) {
-      if (stated_) seen_.add(bytes);
+      add(bytes);
       consume(bytes, std::move(owner));
       advance(bytes.size());
     };
     read_in_order(source_, object_, done_, options_.blocks_ahead, take, io_);
+    has_sha256_ = stated_sha256_.empty() || sha256_.hex() == stated_sha256_;
   }
 
-  bool is_sound() const { return !stated_ || seen_ == *stated_; }
+  bool is_sound() const { return has_sha256_ && (!stated_ || seen_ == *stated_); }
 
   void check() const {
-    if (!is_sound()) fail_checksum(source_, object_, seen_.kind);
+    if (is_sound()) return;
+    fail(ErrorKind::kInvalidData,
+         "{}: the bytes that arrived do not have the {} that the store states; copy it again",
+         source_.url(object_.key), has_sha256_ ? name_of(seen_.kind) : "SHA-256");
   }
 
   void start_over() {
     if (options_.bytes_done != nullptr) *options_.bytes_done -= done_;
     done_ = 0;
     seen_ = {seen_.kind};
+    sha256_ = Sha256();
   }
 
  private:
+  void add(Bytes bytes) {
+    if (stated_) seen_.add(bytes);
+    if (!stated_sha256_.empty()) sha256_.update(bytes);
+  }
+
   void advance(uint64_t bytes) {
     done_ += bytes;
     if (options_.bytes_done != nullptr) *options_.bytes_done += bytes;
@@ -64,6 +78,9 @@ class CheckedPass {
   const IoContext& io_;
   std::optional<Checksum> stated_;
   Checksum seen_;
+  std::string stated_sha256_;
+  Sha256 sha256_;
+  bool has_sha256_ = true;
   uint64_t done_ = 0;
 };
 
@@ -99,6 +116,7 @@ ObjectInfo copy_file(Store& source, const ObjectInfo& object, const Location& de
   }
   const WriteOptions settings{.size_hint = object.size,
                               .max_bytes_in_flight = options.blocks_ahead * kOrderedBlockBytes,
+                              .sync = options.sync,
                               .verify = options.verify};
   CheckedPass pass(source, object, options, io);
   return write_object(*destination.store, destination.key, settings, io, [&](ObjectWriter& writer) {

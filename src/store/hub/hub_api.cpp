@@ -10,6 +10,7 @@
 namespace headrace::hub {
 namespace {
 
+constexpr size_t kSha256Digits = 64;
 constexpr int kMaxHops = 8;
 constexpr double kSecondsToKeepFailure = 1;
 
@@ -246,8 +247,10 @@ std::optional<ResolvedFile> HubApi::follow(const std::string& key, const std::st
   } else if (arrived) {
     auto size = http::parse_unsigned(reply.header("x-linked-size"));
     if (!size && reply.status == 200) size = http::parse_unsigned(reply.header("content-length"));
+    const std::string etag = lowercase(remote::bare_etag(reply.header("x-linked-etag")));
     return ResolvedFile{std::move(next.url), size,
-                        reply.status == 200 ? version_of(reply) : commit()};
+                        reply.status == 200 ? version_of(reply) : commit(),
+                        etag.size() == kSha256Digits ? etag : ""};
   }
   if (hops == kMaxHops) {
     fail(ErrorKind::kUnavailable, "{}: {} keeps redirecting, or changing the commit; try again",
@@ -299,7 +302,9 @@ std::string HubApi::export_lookups() const {
   if (commit_ == nullptr) return {};
   for (const auto& [key, lookup] : lookups_->by_key) {
     if (!lookup.file) continue;
-    json& file = all["files"][key] = {{"url", lookup.file->url}, {"version", lookup.file->version}};
+    json& file = all["files"][key] = {{"url", lookup.file->url},
+                                      {"version", lookup.file->version},
+                                      {"sha256", lookup.file->sha256}};
     if (const auto size = lookup.file->size) file["size"] = *size;
   }
   for (const auto& [name, page] : lookups_->listings) {
@@ -322,7 +327,8 @@ void HubApi::import_lookups(std::string_view lookups) try {
   for (const auto& entry : all.at("files").items()) {
     const nlohmann::json& known = entry.value();
     ResolvedFile file{known.at("url").get<std::string>(), std::nullopt,
-                      known.at("version").get<std::string>()};
+                      known.at("version").get<std::string>(),
+                      known.at("sha256").get<std::string>()};
     if (known.contains("size")) file.size = known.at("size").get<uint64_t>();
     lookups_->by_key.try_emplace(entry.key(),
                                  Lookup{std::make_shared<ResolvedFile>(std::move(file))});

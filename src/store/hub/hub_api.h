@@ -20,6 +20,7 @@ struct ResolvedFile {
   std::string url;  ///< May be signed, and so a secret. Empty if there is no such file.
   std::optional<uint64_t> size;
   std::string version;
+  std::string sha256;  ///< Empty for small files, which are kept in git.
 };
 
 /// The Hub's own server, whose requests count against a quota: it resolves each file once, and

@@ -39,11 +39,15 @@ class HubStore final : public remote::RemoteStore {
   std::optional<ObjectInfo> stat(const std::string& key, const IoContext& io) override {
     if (key.empty() || key.ends_with('/')) return std::nullopt;
     if (auto cached = cache_.stat(api_->commit(), key); cached || has_only_cache()) return cached;
-    std::shared_ptr<const ResolvedFile> file;
-    while ((file = api_->resolve(key)) == nullptr) sleep_for(kPollSeconds, io.stop);
+    const std::shared_ptr<const ResolvedFile> file = await_resolved(key, io);
     if (file->url.empty()) return std::nullopt;
     if (!file->size || file->version.empty()) return remote::stat_by_reading(*this, key, io);
     return ObjectInfo{key, *file->size, file->version};
+  }
+
+  std::string sha256(const ObjectInfo& object, const IoContext& io) override {
+    if (cache_.stat(api_->commit(), object.key) || has_only_cache()) return {};
+    return await_resolved(object.key, io)->sha256;
   }
 
   ListPage list(const ListRequest& request, const IoContext& io) override {
@@ -72,6 +76,12 @@ class HubStore final : public remote::RemoteStore {
     std::string key;
     std::shared_ptr<const ResolvedFile> file;
   };
+
+  std::shared_ptr<const ResolvedFile> await_resolved(const std::string& key, const IoContext& io) {
+    std::shared_ptr<const ResolvedFile> file;
+    while ((file = api_->resolve(key)) == nullptr) sleep_for(kPollSeconds, io.stop);
+    return file;
+  }
 
   bool has_only_cache() const { return api_->is_offline() && !api_->commit().empty(); }
 

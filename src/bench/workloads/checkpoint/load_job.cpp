@@ -259,7 +259,7 @@ class LoadJob : public Job {
       folder = generated_fixture(stage, progress);
     } else if (needs_fixture()) {
       folder = ensure_fixture(fixture_name(), [&](const std::string& empty) {
-        source_->write_to(open_location(empty), {}, progress);
+        source_->write_to(open_location(empty), progress);
       });
     } else {
       folder = source_->folder().key;

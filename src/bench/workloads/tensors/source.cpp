@@ -8,6 +8,7 @@
 #include "base/random.h"
 #include "base/units.h"
 #include "bench/support/json.h"
+#include "store/files/copy_file.h"
 #include "store/operations.h"
 #include "tensor/generated.h"
 
@@ -92,18 +93,17 @@ std::string WeightsSource::fixture_name() const {
   return fmt::format("weights-{:016x}", hash);
 }
 
-void WeightsSource::write_to(const Location& destination, const WriteOptions& options,
-                             Progress& progress) const {
+void WeightsSource::write_to(const Location& destination, Progress& progress) const {
   progress.begin(
       fmt::format("{} {} of {}", model_ ? "Generating" : "Copying", format_bytes(file_bytes()),
                   model_ ? "model:" + model_->name : folder_.url()),
       file_bytes());
   const auto write = [&](size_t i) {
     const Location file = destination.child(files_[i].key);
-    if (model_) return generate_file(i, file, options, progress);
+    if (model_) return generate_file(i, file, progress);
     ObjectInfo original = files_[i];
     original.key.insert(0, folder_.folder());
-    copy_object(*folder_.store, original, file, options, io_);
+    copy_file(*folder_.store, original, file, {}, io_);
     progress.advance(original.size);
   };
   const size_t with_tensors = index().objects.size();
@@ -111,18 +111,15 @@ void WeightsSource::write_to(const Location& destination, const WriteOptions& op
   for (size_t i = with_tensors; i < files_.size(); ++i) write(i);
 }
 
-void WeightsSource::generate_file(size_t position, const Location& file,
-                                  const WriteOptions& options, Progress& progress) const {
+void WeightsSource::generate_file(size_t position, const Location& file, Progress& progress) const {
   if (position >= model_files_.size()) {
     const std::string text =
         files_[position].key == kIndexFile ? index_json(model_files_) : model_config(*model_);
-    write_bytes(*file.store, file.key, bytes_of(text), options, io_);
+    write_bytes(*file.store, file.key, bytes_of(text), {}, io_);
     return;
   }
-  WriteOptions sized = options;
-  sized.size_hint = files_[position].size;
   const std::string header = encode_safetensors_header(model_files_[position].tensors);
-  const auto writer = file.store->write(file.key, sized, io_);
+  const auto writer = file.store->write(file.key, {.size_hint = files_[position].size}, io_);
   writer->append(bytes_of(header), nullptr);
   for (const SafetensorsEntry& tensor : model_files_[position].tensors) {
     const uint64_t size = byte_count(tensor.dtype, tensor.shape);

@@ -32,14 +32,13 @@ class WeightsSource {
   std::string fixture_name() const;
 
   /// Generates or copies every file into `destination`. Index files go last.
-  void write_to(const Location& destination, const WriteOptions& options, Progress& progress) const;
+  void write_to(const Location& destination, Progress& progress) const;
 
   /// The row-major bytes of a whole tensor, got without the planner. Safetensors only.
   void read_tensor(const std::string& name, MutableBytes out) const;
 
  private:
-  void generate_file(size_t position, const Location& file, const WriteOptions& options,
-                     Progress& progress) const;
+  void generate_file(size_t position, const Location& file, Progress& progress) const;
 
   IoContext io_;
   std::optional<Model> model_;

@@ -77,7 +77,7 @@ class WeightsJob : public Job {
       std::string folder = source_.is_generated() ? "" : source_.folder().key;
       if (needs_fixture()) {
         folder = ensure_fixture(source_.fixture_name(), [&](const std::string& empty) {
-          source_.write_to(open_location(empty), {}, progress);
+          source_.write_to(open_location(empty), progress);
         });
         // Opening it also finds a fixture that was damaged in the cache.
         local_copy.emplace(folder + '/' + source_.entry(), std::nullopt, StorageOptions(),

@@ -13,6 +13,7 @@
 #include "base/units.h"
 #include "bench/staging/unfinished_folder.h"
 #include "bench/workloads/tensors/source.h"
+#include "store/files/copy_file.h"
 #include "store/operations.h"
 #include "store/unfinished.h"
 #include "tensor/open/entry_points.h"
@@ -136,10 +137,10 @@ void mirror_weights(const WeightsSource& weights, const Location& destination, b
     parallel_for(companions.files.size(), kCompanionsInFlight, [&](size_t i) {
       ObjectInfo original = companions.files[i];
       original.key.insert(0, weights.folder().folder());
-      copy_object(*weights.folder().store, original, destination.child(companions.files[i].key), {},
-                  io);
+      copy_file(*weights.folder().store, original, destination.child(companions.files[i].key), {},
+                io);
     });
-    weights.write_to(destination, {}, progress);
+    weights.write_to(destination, progress);
   };
   std::function<std::vector<std::string>()> made_keys;
   if (!replaces) made_keys = [&] { return keys; };
