@@ -19,7 +19,13 @@ cases:
   - {name: weights-loopback, workload: weights, profile: loopback, loaders: [headrace-torch, ceiling, download, streamer]}
   - {name: tls, workload: weights, tls: true, loaders: [headrace-torch, ceiling, crt]}
   - {name: four-ranks, workload: weights, ranks: 4, sharding: tp, loaders: [headrace-torch, ceiling, download]}
-  - {name: transformers, workload: weights, sharding: replicated, loaders: [headrace-transformers, transformers]}
+  - name: transformers
+    workload: weights
+    source: model:mistral-7b
+    layers: 3
+    sharding: replicated
+    staged: [true, false]
+    loaders: [headrace-transformers, transformers]
   - {name: jax, workload: weights, ranks: 2, store: local, profile: loopback, staged: false, loaders: [headrace-jax, orbax]}
   - &checkpoint
     name: restore

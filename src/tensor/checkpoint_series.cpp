@@ -170,21 +170,25 @@ std::shared_ptr<const DcpFileEnds> CheckpointSeries::files_named_by(int64_t step
   return files;
 }
 
+void CheckpointSeries::forget(int64_t step) {
+  const std::lock_guard lock(mutex_);
+  known_.erase(step);
+}
+
 CheckpointSeries::StepFolder CheckpointSeries::inspect(int64_t step, const IoContext& io) {
   StepFolder folder{folder_of(step)};
-  // Data files come before their metadata, so they are listed after it. A bucket lists by name,
-  // which gives that order.
-  const std::string metadata_key = folder.location.child(kDcpMetadataName).key;
-  const bool is_bucket = root_.store->capabilities().remote;
-  std::optional<ObjectInfo> metadata;
-  if (!is_bucket) metadata = root_.store->stat(metadata_key, io);
   const std::string prefix = folder.location.folder();
-  const ListPage page = list_all(*root_.store, {.prefix = prefix, .recursive = false}, io);
+  std::optional<ObjectInfo> metadata;
+  ListPage page;
+  side_by_side([&] { metadata = root_.store->stat(prefix + std::string(kDcpMetadataName), io); },
+               [&] { page = list_all(*root_.store, {.prefix = prefix, .recursive = false}, io); });
   for (const ObjectInfo& file : page.objects) {
     folder.sizes[file.key.substr(prefix.size())] = file.size;
-    if (is_bucket && file.key == metadata_key) metadata = file;
   }
-  if (!metadata) return folder;
+  if (!metadata) {
+    forget(step);
+    return folder;
+  }
   folder.has_metadata = true;
   try {
     folder.named = files_named_by(step, *metadata, io);
@@ -203,7 +207,7 @@ CheckpointSeries::StepFolder CheckpointSeries::inspect(int64_t step, const IoCon
   for (const auto& [name, end] : *folder.named) {
     const auto listed = folder.sizes.find(name);
     if (listed != folder.sizes.end() && listed->second >= end) continue;
-    // It may lie in a sub-folder, and a network file system's listing may lag behind.
+    // It may lie in a sub-folder, or be newer than the listing.
     const auto file = root_.store->stat(folder.location.child(name).key, io);
     if (file && file->size >= end) continue;
     folder.damage = name + " is missing or cut off";
@@ -336,6 +340,7 @@ void CheckpointSeries::remove_old(const StepFolder& saved, int64_t step, const L
         root_.store->remove(folder.location.child(kDcpMetadataName).key, io);
         folder.has_metadata = false;
         folder.named = nullptr;
+        forget(steps[i]);
       } else {
         later_complete += is_own && folder.is_complete() ? 1 : 0;
         if (steps[i] > step) return;  // Its save may be running.

@@ -50,6 +50,7 @@ class CheckpointSeries {
   Listing list(const IoContext& io) const;
   std::shared_ptr<const DcpFileEnds> files_named_by(int64_t step, const ObjectInfo& metadata,
                                                     const IoContext& io);
+  void forget(int64_t step);
   StepFolder inspect(int64_t step, const IoContext& io);
   bool is_complete(int64_t step, const IoContext& io);
 

@@ -4,7 +4,10 @@ import json
 
 import pytest
 
-SMALL = "images:48 --model tiny --layers 1 --batch-size 4 --image-size 32 --workers 1 --saves 2 --repeats 1"
+SMALL = (
+    "images:48 --model tiny --layers 1 --batch-size 4 --image-size 32 --workers 1 --saves 2"
+    " --repeats 1"
+)
 # `model:tiny` with one layer: 2,032,384 parameters, three BF16 numbers for each, and 12 steps.
 STATE_BYTES = 2_032_384 * 6 + 12 * 4
 CAUSES = ("restore", "first_batch", "image_wait", "save_wait", "rank_wait", "other")

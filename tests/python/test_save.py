@@ -13,7 +13,7 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from states import assert_same, load_with_stock, noise, tensors, training_state
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import Shard, distribute_tensor
+from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
 import headrace as hr
 import headrace.torch as hrt
@@ -144,6 +144,18 @@ def test_ranks_save_shards_and_survive_a_failed_save(on_all_ranks, tmp_path):
     for name, step in [("latest", 2), ("async-3", 3), ("async-4", 4)]:
         want = {"rows": whole + step, "columns": whole + step, "one_row": whole[:1] + step}
         assert_same(load_with_stock(tmp_path / name), want | {"step": step})
+
+
+def save_what_a_collective_is_filling(folder):
+    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    rows = distribute_tensor(torch.arange(8.0), mesh, [Shard(0)])
+    state = {"w": rows.redistribute(placements=[Replicate()], async_op=True)}
+    dcp.async_save(state, storage_writer=hrt.Writer(folder)).result()
+
+
+def test_async_save_takes_a_dtensor_whose_local_tensor_is_a_subclass(on_all_ranks, tmp_path):
+    on_all_ranks(save_what_a_collective_is_filling, tmp_path)
+    assert_same(load_with_stock(tmp_path), {"w": torch.arange(8.0)})
 
 
 @pytest.mark.parametrize("name", ["w.pt", "w.safetensors"])

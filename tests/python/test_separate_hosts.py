@@ -139,9 +139,8 @@ def test_weights(bench):
 
 def test_checkpoints(bench):
     flags = "--layers=1", "--operation=save,load", "--loaders=headrace,headrace-torch"
-    _, load = bench("checkpoint", "model:tiny", *flags, ranks_per_host=1)
-    # Each rank reads the metadata and through small gaps, which shows in so small a state.
-    assert list(map(times_read, load["arms"])) == pytest.approx([1, 1], rel=0.1)
+    _, load = bench("checkpoint", "model:mini", *flags, ranks_per_host=1)
+    assert list(map(times_read, load["arms"])) == pytest.approx([1, 1], rel=0.05)
 
 
 def test_images(bench):

@@ -113,9 +113,19 @@ def _seeded(seed: int) -> Iterator[None]:
         yield
         return
     from headrace._images.torch_random import OwnGenerator
+
+    with OwnGenerator(seed):
+        yield
+
+
+@contextlib.contextmanager
+def _on_this_thread_alone() -> Iterator[None]:
+    if "torch" not in sys.modules:
+        yield
+        return
     from headrace._torch_threads import threads_at_most
 
-    with OwnGenerator(seed), threads_at_most(1):
+    with threads_at_most(1):
         yield
 
 
@@ -153,6 +163,7 @@ class PythonCall:
     """The program's list of what has run in Python."""
     parts: Any = None
 
+    @_on_this_thread_alone()
     def __call__(self, memory: bytearray, height: int, width: int, seed: int) -> Any:
         image = run_items([self.item], as_image(memory, height, width, self.takes), seed)
         if self.resumes is not None:

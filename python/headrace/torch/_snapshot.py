@@ -39,7 +39,9 @@ def _copy_to_host(tensor: Any, copies: dict[object, torch.Tensor]) -> torch.Tens
             return copy.deepcopy(tensor) if tensor.local_shards() else tensor
         return tensor.to(device="cpu")
     if isinstance(tensor, DTensor):
-        return with_local_tensor(tensor, _copy_to_host(local_tensor(tensor), copies))
+        if is_dense(local := local_tensor(tensor)):
+            return with_local_tensor(tensor, _copy_to_host(local, copies))
+        return tensor.detach().to("cpu", copy=True)
     if is_checkpointable(tensor):
         buffer = _copy_to_host(tensor.detach().as_subclass(torch.Tensor), copies)
         placed = _PlacedTensor(buffer, requires_grad=False)

@@ -49,8 +49,14 @@ double cpu_seconds_of(pid_t pid) {
 /// The resident bytes of a process that the others of its session count too, as forks do.
 uint64_t bytes_counted_twice(pid_t pid, bool is_leader) {
   const std::string totals = fmt::format("/proc/{}/smaps_rollup", pid);
-  const uint64_t resident = kilobyte_field(totals, is_leader ? "Anonymous" : "Rss");
-  return resident - std::min(resident, kilobyte_field(totals, is_leader ? "Pss_Anon" : "Pss"));
+  uint64_t resident = kilobyte_field(totals, "Rss");
+  uint64_t share = kilobyte_field(totals, "Pss");
+  if (is_leader) {
+    // Its files count whole, as they do while it is alone.
+    resident -= std::min(resident, kilobyte_field(fmt::format("/proc/{}/status", pid), "RssFile"));
+    share -= std::min(share, kilobyte_field(totals, "Pss_File"));
+  }
+  return resident - std::min(resident, share);
 }
 
 }  // namespace

@@ -15,7 +15,7 @@ std::vector<pid_t> session_members(pid_t session);
 
 struct Usage {
   double cpu_seconds = 0;  ///< User and system, with that of children that have ended.
-  uint64_t rss_bytes = 0;
+  uint64_t rss_bytes = 0;  ///< Pages that its processes share count once, here and in the peak.
   uint64_t peak_rss_bytes = 0;  ///< The sum of each process's peak since `reset_peak_memory`.
 };
 
