@@ -31,4 +31,8 @@ ListPage list_all(Store& store, ListRequest request, const IoContext& io);
 ObjectInfo write_bytes(Store& store, const std::string& key, Bytes bytes,
                        const WriteOptions& options, const IoContext& io);
 
+/// Streams one object to another store in bounded memory, checking what its store states of it.
+ObjectInfo copy_object(Store& source, const ObjectInfo& object, const Location& destination,
+                       const WriteOptions& options, const IoContext& io);
+
 }  // namespace headrace

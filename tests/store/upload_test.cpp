@@ -280,10 +280,12 @@ TEST(Copy, StartsALostUploadAgainAndNeverGivesDamagedBytesANewChecksum) {
   std::atomic<uint64_t> done = 0;
   copy_file(*from.store, object, to, {.bytes_done = &done}, {});
   EXPECT_EQ(done, stored.size());
+  copy_object(*from.store, object, to, {}, {});
 
   stored.back() ^= 1;
   EXPECT_FAILS(copy_file(*from.store, object, to, {}, {}), kInvalidData, "CRC32C");
-  EXPECT_EQ(count_requests(destination, completes), 1);
+  EXPECT_FAILS(copy_object(*from.store, object, to, {}, {}), kInvalidData, "CRC32C");
+  EXPECT_EQ(count_requests(destination, completes), 2);
 }
 
 TEST(Upload, OnlyAStoreThatConfirmsTheChecksumGetsATrailer) {

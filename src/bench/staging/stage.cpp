@@ -9,7 +9,6 @@
 #include "bench/staging/certificate.h"
 #include "bench/support/usage.h"
 #include "serve/profile.h"
-#include "store/files/copy_file.h"
 #include "store/operations.h"
 
 namespace headrace::bench {
@@ -162,7 +161,8 @@ std::string Stage::publish(const std::string& folder, const std::vector<std::str
     const Location file = source.child(files[i]);
     const std::optional<ObjectInfo> object = file.store->stat(file.key, io);
     if (!object) fail(ErrorKind::kNotFound, "{}: no longer exists", file.url());
-    copy_file(*file.store, *object, destination.child(files[i]), {.blocks_ahead = 8}, io);
+    copy_object(*file.store, *object, destination.child(files[i]),
+                {.max_bytes_in_flight = 64 * kMiB}, io);
     progress_.advance(1);
   });
   return destination.url();

@@ -106,6 +106,17 @@ ObjectInfo resume_local_copy(Store& source, const ObjectInfo& object, const Loca
   return file.commit();
 }
 
+ObjectInfo stream_copy(Store& source, const ObjectInfo& object, const Location& destination,
+                       const FileCopyOptions& options, WriteOptions settings, const IoContext& io) {
+  settings.size_hint = object.size;
+  CheckedPass pass(source, object, options, io);
+  return write_object(*destination.store, destination.key, settings, io, [&](ObjectWriter& writer) {
+    pass.start_over();
+    pass.read_rest([&](Bytes bytes, auto owner) { writer.append(bytes, std::move(owner)); });
+    pass.check();
+  });
+}
+
 }  // namespace
 
 ObjectInfo copy_file(Store& source, const ObjectInfo& object, const Location& destination,
@@ -114,16 +125,14 @@ ObjectInfo copy_file(Store& source, const ObjectInfo& object, const Location& de
       !destination.store->capabilities().remote && is_absent_or_regular(destination.key)) {
     return resume_local_copy(source, object, destination, options, io);
   }
-  const WriteOptions settings{.size_hint = object.size,
-                              .max_bytes_in_flight = options.blocks_ahead * kOrderedBlockBytes,
-                              .sync = options.sync,
+  const WriteOptions settings{.max_bytes_in_flight = options.blocks_ahead * kOrderedBlockBytes,
                               .verify = options.verify};
-  CheckedPass pass(source, object, options, io);
-  return write_object(*destination.store, destination.key, settings, io, [&](ObjectWriter& writer) {
-    pass.start_over();
-    pass.read_rest([&](Bytes bytes, auto owner) { writer.append(bytes, std::move(owner)); });
-    pass.check();
-  });
+  return stream_copy(source, object, destination, options, settings, io);
+}
+
+ObjectInfo copy_object(Store& source, const ObjectInfo& object, const Location& destination,
+                       const WriteOptions& options, const IoContext& io) {
+  return stream_copy(source, object, destination, {.verify = options.verify}, options, io);
 }
 
 }  // namespace headrace

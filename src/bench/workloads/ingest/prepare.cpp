@@ -21,7 +21,6 @@
 #include "bench/support/json.h"
 #include "bench/workloads/ingest/python_helper.h"
 #include "bench/workloads/ingest/synthetic.h"
-#include "store/files/copy_file.h"
 #include "store/operations.h"
 
 namespace headrace::bench {
@@ -201,8 +200,8 @@ void write_parquet(const ShardPlan& plan, const Location& destination, const IoC
     helper.call("convert",
                 {{"tar", tar.key}, {"parquet", parquet.key}, {"start", plan.start(shard)}},
                 io.stop);
-    copy_file(*parquet.store, parquet.store->stat(parquet.key, io).value(),
-              shard_in(destination, shard, Packing::kParquet), {.sync = false}, io);
+    copy_object(*parquet.store, parquet.store->stat(parquet.key, io).value(),
+                shard_in(destination, shard, Packing::kParquet), kUnsynced, io);
   }
 }
 
@@ -340,8 +339,8 @@ void copy_shards(const Inventory& shards, const Location& destination, Progress&
   progress.begin(fmt::format("Copying {} of shards", format_bytes(shards.bytes())),
                  shards.objects.size());
   parallel_for(shards.objects.size(), kShardsInFlight, [&](size_t shard) {
-    copy_file(*shards.store, shards.objects[shard], shard_in(destination, shard, shards.packing),
-              {.sync = false}, io);
+    copy_object(*shards.store, shards.objects[shard], shard_in(destination, shard, shards.packing),
+                kUnsynced, io);
     progress.advance(1);
   });
 }

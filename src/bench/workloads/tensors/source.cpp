@@ -8,7 +8,6 @@
 #include "base/random.h"
 #include "base/units.h"
 #include "bench/support/json.h"
-#include "store/files/copy_file.h"
 #include "store/operations.h"
 #include "tensor/generated.h"
 
@@ -103,7 +102,7 @@ void WeightsSource::write_to(const Location& destination, Progress& progress) co
     if (model_) return generate_file(i, file, progress);
     ObjectInfo original = files_[i];
     original.key.insert(0, folder_.folder());
-    copy_file(*folder_.store, original, file, {}, io_);
+    copy_object(*folder_.store, original, file, {}, io_);
     progress.advance(original.size);
   };
   const size_t with_tensors = index().objects.size();

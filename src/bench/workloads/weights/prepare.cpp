@@ -13,7 +13,6 @@
 #include "base/units.h"
 #include "bench/staging/unfinished_folder.h"
 #include "bench/workloads/tensors/source.h"
-#include "store/files/copy_file.h"
 #include "store/operations.h"
 #include "store/unfinished.h"
 #include "tensor/open/entry_points.h"
@@ -137,8 +136,8 @@ void mirror_weights(const WeightsSource& weights, const Location& destination, b
     parallel_for(companions.files.size(), kCompanionsInFlight, [&](size_t i) {
       ObjectInfo original = companions.files[i];
       original.key.insert(0, weights.folder().folder());
-      copy_file(*weights.folder().store, original, destination.child(companions.files[i].key), {},
-                io);
+      copy_object(*weights.folder().store, original, destination.child(companions.files[i].key), {},
+                  io);
     });
     weights.write_to(destination, progress);
   };
