@@ -56,6 +56,7 @@ void manifest_file(std::string_view input) {
 void path_pattern(std::string_view input) {
   const size_t end = std::min(input.find('\n'), input.size());
   const std::string_view path = input.substr(std::min(end + 1, input.size()));
+  if (path.find('\0') != std::string_view::npos) return;  // No listing gives such a name.
   image::Pattern pattern(input.substr(0, end));
   if (pattern.matches(path)) {
     require(fmt::format("{}/", path).starts_with(pattern.start()),

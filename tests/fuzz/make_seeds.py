@@ -44,7 +44,7 @@ def states():
         {"p": torch.nn.Parameter(weight.bfloat16()), "fp8": weight.to(torch.float8_e4m3fn)},
         {"step": 2**70, "rate": 0.1, 3: (None, True, b"\xff", "é"), "size": weight.shape},
         {"counts": collections.Counter("ab"), "set": {1}, "dtype": torch.int8, "np": np.ones(2)},
-        {"args": argparse.Namespace(losses=collections.deque([weight], 3), extra=io.BytesIO(b"a"))},
+        {"args": argparse.Namespace(losses=collections.deque([weight], 3))},
         [datetime.datetime(2020, 1, 2, tzinfo=datetime.timezone.utc), uuid.UUID(int=1), range(3)],
         [np.eye(2, 3).T, np.array(["é"]), np.datetime64(1, "s"), {np.int8(-1): np.dtype(">f4")}],
     ]
@@ -54,6 +54,8 @@ def torch_archives():
     for state in states():
         for protocol in (0, 2, 5):
             yield written(lambda out, s=state, p=protocol: torch.save(s, out, pickle_protocol=p))
+    # Protocol 0 cannot hold one.
+    yield written(lambda out: torch.save({"extra": io.BytesIO(b"a")}, out))
 
 
 def old_torch_files():
@@ -300,7 +302,9 @@ def seeds():
             {
                 "store": "http://hub.invalid hf://owner/name/",
                 "commit": "c1",
-                "files": {"a": {"url": "http://cdn.invalid/a", "version": "c1", "size": 3}},
+                "files": {
+                    "a": {"url": "http://cdn.invalid/a", "version": "c1", "size": 3, "sha256": ""}
+                },
                 "listings": {"true 0 ": {"folders": ["b/"], "sizes": {"a": 3}}},
             }
         ],

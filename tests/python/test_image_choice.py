@@ -147,6 +147,12 @@ def test_braces_past_the_limit_are_refused(tmp_path):
         hr.list_images(f"{tmp_path}/{{0..9999}}-{{0..9999}}.tar")
 
 
+def test_a_pattern_does_not_end_at_a_nul(tmp_path):
+    write_files(tmp_path, "a.tar")
+    with pytest.raises(hr.UsageError, match="NUL"):
+        hr.list_images(tmp_path, pattern="a*\0b")
+
+
 def test_parquet_folders_give_what_pyarrow_gives(tmp_path):
     rows = {
         "image": [numbered(i) for i in range(6)],

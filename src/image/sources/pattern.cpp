@@ -96,6 +96,9 @@ std::vector<std::string> expand_braces(std::string_view text) {
     fail(ErrorKind::kUsage, "{}: is past the limit of {} bytes for a URL or a pattern",
          excerpt(text), format_count(kMaxPatternBytes));
   }
+  if (text.find('\0') != std::string_view::npos) {
+    fail(ErrorKind::kUsage, "{}: holds a NUL, which no name can; remove it", excerpt(text));
+  }
   std::vector<std::string> names;
   std::vector<std::string> pending{std::string(text)};
   while (!pending.empty()) {
