@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from headrace.torch._allocate import prefer_huge_pages
 from headrace.torch._internals import TorchDispatchMode
 from headrace.torch._targets import Targets
 from headrace.vllm._deferred import RAW_ACCESS, Deferred, WeightReader, with_values
@@ -144,6 +145,7 @@ def targets_of(reader: WeightReader, copies: Iterable[Copy]) -> Targets:
     targets = Targets(reader.checkpoint)
     for copy in copies:
         if copy.reader is reader:
+            prefer_huge_pages(copy.destination, copy.region.end - copy.region.start)
             targets.add(copy.stored, copy.origin, copy.destination)
     return targets
 
