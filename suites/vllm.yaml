@@ -2,10 +2,12 @@
 # `make vllm-env`, then HEADRACE_PYTHON=build-vllm/bin/python.
 name: vllm
 workload: weights
-source: model:small
+source: model:mistral-7b
+layers: 3
 profile: s3
 sharding: tp
-repeats: 5
+repeats: 3
+runs_per_worker: 3
 cases:
   - name: tp2
     ranks: 2
