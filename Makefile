@@ -1,6 +1,7 @@
 # Each target does all of its own set-up. docs/developing.md describes them.
 .PHONY: all bench check-all clean demo dev format fuzz gpu-kit lint local-wheel sanitized wheel
-.PHONY: test test-gpu test-install test-no-unity test-sanitized test-tsan test-vllm test-wheels vllm-env
+.PHONY: test test-floors test-gpu test-install test-no-unity test-sanitized test-slow test-soak
+.PHONY: test-source-installs test-tsan test-vllm test-wheels vllm-env
 
 VENV := $(CURDIR)/.venv
 JOBS ?= $(shell nproc)
@@ -146,11 +147,20 @@ bench: dev $(VENV)/peers vllm-env
 	$(VENV)/bin/headrace run figures-train
 	HEADRACE_PYTHON=build-vllm/bin/python $(VENV)/bin/headrace run vllm
 
-check-all: dev $(VENV)/peers test-no-unity test-tsan test-vllm test-wheels fuzz
+test-slow: dev $(VENV)/peers
 	$(WITH_MINIO) $(VENV)/bin/pytest -q -ra -m slow
+
+test-soak: dev
 	HEADRACE_SOAK_RUNS=1000 build/tests/store_test --gtest_filter='Faults.Soak*'
+
+test-source-installs: $(VENV)/installed
 	scripts/check-install git sdist
+
+test-floors: dev
 	$(WITH_MINIO) scripts/check-floors build-floors
+
+check-all: test-slow test-soak test-floors test-no-unity test-tsan test-vllm test-wheels \
+	test-source-installs fuzz
 
 clean:
 	rm -rf build build-* dist gpu-kit python/headrace/*.so

@@ -32,7 +32,6 @@ cases:
     profile: s3-dilated
     staged: true
     sharding: [fsdp, tp, replicated]
-    ceiling_connections: 1024  # 512 take half as long again, and 2,048 gain nothing.
     loaders: [headrace-torch, ceiling]
   - {<<: *dilated, name: dilated/save, workload: checkpoint, operation: save, layers: 2, sharding: tp}
   - <<: *dilated

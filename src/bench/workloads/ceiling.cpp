@@ -22,7 +22,8 @@ constexpr double kNearSeconds = 0.005;
 // Requests in flight for each host.
 constexpr int kLocalReadsInFlight = 16;
 constexpr int kFarReadsInFlight = 128;
-constexpr int kMostReadsInFlight = 512;
+constexpr int kSmallReadsInFlight = 512;
+constexpr int kMostReadsInFlight = 1024;  // Under `s3-dilated`, twice as many gain nothing.
 /// Beyond this time to the first byte, the requests in flight grow in step with it.
 constexpr double kFarSeconds = 0.04;
 
@@ -148,7 +149,7 @@ class CeilingWorker : public NativeWorker {
     if (latency < kNearSeconds) {
       return store_->capabilities().remote ? near_server_requests() : kLocalReadsInFlight;
     }
-    if (small_reads) return kMostReadsInFlight;
+    if (small_reads) return kSmallReadsInFlight;
     return static_cast<int>(std::clamp<double>(kFarReadsInFlight * latency / kFarSeconds,
                                                kFarReadsInFlight, kMostReadsInFlight));
   }
