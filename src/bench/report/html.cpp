@@ -15,14 +15,14 @@ constexpr const char* kHead = R"(<!doctype html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <style>
 :root { color-scheme: light dark }
-body { font: 15px/1.45 system-ui, sans-serif; max-width: 920px; margin: 24px auto; padding: 0 16px }
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 980px; margin: 24px auto; padding: 0 16px }
 h1, h2, p, li, figcaption { overflow-wrap: anywhere }
 h1 { font-size: 24px } h2 { font-size: 18px; margin: 0 0 8px } p { margin: 4px 0 }
 section { border-top: 1px solid #8884; padding: 16px 0 }
 .table { overflow-x: auto; margin: 12px 0 }
 table { border-collapse: collapse; font-size: 14px; font-variant-numeric: tabular-nums }
 th, td { padding: 3px 10px; text-align: left; border-bottom: 1px solid #8883 }
-.figure { text-align: right; white-space: nowrap }
+.figure { text-align: right } .figure, td:first-child { white-space: nowrap }
 figure { margin: 16px 0 } figcaption { font-size: 13px; opacity: .75; margin-bottom: 4px }
 svg { width: 100%; font-size: 12px } circle { fill: currentColor; opacity: .6 }
 polyline { fill: none; stroke-width: 2 } .grid { stroke: #8883 }
@@ -49,13 +49,15 @@ std::string html_table(const Table& table) {
   return html + "</table></div>\n";
 }
 
-/// `charts` is markup; it goes between the tables and the findings.
-std::string html_section(const Section& section, const std::string& charts = "") {
+/// Both are markup: `main_chart` goes above the tables, and `charts` below them.
+std::string html_section(const Section& section, const std::string& main_chart = "",
+                         const std::string& charts = "") {
   std::string html = "<section><h2>" + html_escaped(section.title) + "</h2>\n";
   if (!section.answer.empty())
     html += R"(<p class="answer">)" + html_escaped(section.answer) + "</p>\n";
   for (const std::string& line : section.introduction)
     html += "<p>" + html_escaped(line) + "</p>\n";
+  html += main_chart;
   for (const Table& table : section.tables) html += html_table(table);
   html += charts;
   std::string findings;
@@ -72,8 +74,8 @@ std::string render_html(const Result& result) {
                                          html_escaped("Headrace: " + result.name));
   html += html_section(summary_of(result));
   for (const CaseResult& each : result.cases) {
-    const std::string charts = time_chart(each) + bytes_chart(each) + throughput_chart(each);
-    html += html_section(full_card_of(each), charts + timeline_charts(each));
+    const std::string charts = bytes_chart(each) + throughput_chart(each) + timeline_charts(each);
+    html += html_section(full_card_of(each), time_chart(each), charts);
   }
   return html + html_section(environment_of(result)) + "</body></html>\n";
 }
