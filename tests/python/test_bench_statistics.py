@@ -44,6 +44,7 @@ def test_detect_goes_past_the_repeats_and_says_what_it_chose(cli, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_a_build_is_seldom_found_to_differ_from_itself(verdict):
     verdicts = [verdict({"loader": "headrace"}, {"loader": "headrace"}) for _ in range(100)]
     alarms = 100 - verdicts.count("no detectable difference")
@@ -53,6 +54,7 @@ def test_a_build_is_seldom_found_to_differ_from_itself(verdict):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(3600)  # The noisier the machine, the more runs `detect` adds.
 def test_detect_catches_the_slowdown_that_it_was_asked_for(verdict):
     def slowed(factor):
         return {"command": [sys.executable, "-IS", "-c", SLOWED_WORKER, str(PROGRAM), str(factor)]}

@@ -82,7 +82,9 @@ def dinov2_view(image: Any, side: int, scale: Any, blur: float, solarize: float)
             hue=between(-36, 36),
         )
     if chance(0.2):
-        image = fn.saturation(image, saturation=0)
+        # A saturation of 0 would leave the channels a level apart.
+        image = fn.color_space_conversion(image, image_type=types.RGB, output_type=types.GRAY)
+        image = fn.color_space_conversion(image, image_type=types.GRAY, output_type=types.RGB)
     if chance(blur):
         image = fn.gaussian_blur(image, window_size=9, sigma=between(0.1, 2))
     if solarize:  # noqa: SIM102 - DALI takes only the second for a branch of its own.
