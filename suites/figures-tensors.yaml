@@ -10,12 +10,13 @@ cases:
   # One rank, since on more the streamer would broadcast over gloo, where its users have NCCL.
   - name: weights
     workload: weights
+    repeats: 9
     loaders:
       - headrace-torch
       - ceiling
       - download
       - streamer
-      - {name: streamer-32, loader: streamer, streamer_concurrency: 32}
+      - {name: streamer-4, loader: streamer, streamer_concurrency: 4}  # The best of the suite `peers`.
   - {name: weights-loopback, workload: weights, profile: loopback, loaders: [headrace-torch, ceiling, download, streamer]}
   - {name: tls, workload: weights, tls: true, loaders: [headrace-torch, ceiling, crt]}
   - {name: four-ranks, workload: weights, ranks: 4, sharding: tp, loaders: [headrace-torch, ceiling, download]}

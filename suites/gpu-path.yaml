@@ -60,4 +60,4 @@ cases:
     loaders:
       - headrace-torch
       - streamer
-      - {name: streamer-32, loader: streamer, streamer_concurrency: 32}
+      - {name: streamer-4, loader: streamer, streamer_concurrency: 4}

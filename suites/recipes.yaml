@@ -10,5 +10,5 @@ timeout: 30m
 loaders: [headrace, torch, dali]
 cases:
   - {name: tar, format: tar, loaders: [headrace, turboloader]}
-  - {name: recipes, transform: [train, eval-bicubic, resnet-v2, deit, clip]}
+  - {name: recipes, limit: 1000, transform: [train, eval-bicubic, resnet-v2, deit, clip]}
   - {name: dinov2, transform: dinov2, limit: 600}

@@ -15,6 +15,7 @@ cases:
       - headrace-vllm
       - vllm
       - vllm-streamer
+      - {loader: vllm-streamer, name: vllm-streamer-4-apart, streamer_concurrency: 4, share: false}
       - {loader: vllm-streamer, name: vllm-streamer-32, streamer_concurrency: 32}
       - {loader: vllm-streamer, name: vllm-streamer-32-apart, streamer_concurrency: 32, share: false}
       - ceiling

@@ -53,7 +53,11 @@ CEILING = arm("ceiling", 1)
             "the loader, not the store: a takes 4.0 .*reads 4.0 times",
         ),
         ([arm("a", 2, cpu=7), CEILING], "the loader, not.*fills the 4 cores; add cores"),
-        ([arm("a", 2), CEILING], "the loader, not.*cores to spare.*more requests in flight"),
+        (
+            [arm("a", 2), arm("ceiling", 1, statuses=[206] * 4)],
+            "the loader, not.*cores to spare.*more requests in flight",
+        ),
+        ([arm("a", 2), CEILING], "the loader, not.*as much in flight; see where it waits"),
         ([arm("a", 0.2), arm("ceiling", 0.1)], "only 100 ms more.*measure larger data"),
         ([arm("a", 2, statuses=[206, 429]), CEILING], "throttling.*50%.*status 429"),
         ([arm("a", 2, retries=30), CEILING], "requests that fail: 30%"),

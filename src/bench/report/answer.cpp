@@ -106,6 +106,13 @@ double round_trip_of(const ArmResult& arm) {
   return waits.empty() ? 0 : median(std::move(waits));
 }
 
+/// False where either has no timeline to tell by.
+bool keeps_as_much_in_flight(const ArmResult& arm, const ArmResult& ceiling) {
+  return arm.timeline && ceiling.timeline &&
+         static_cast<double>(peak_bytes_in_flight(arm.timeline->ranks)) >=
+             kNearCeiling * static_cast<double>(peak_bytes_in_flight(ceiling.timeline->ranks));
+}
+
 Limit limit_at_ceiling(const CaseResult& result, const ArmResult& arm, const ArmResult& ceiling) {
   const std::string evidence =
       fmt::format("{} reaches {} of the speed of a bare transfer ({})", arm.loader,
@@ -144,6 +151,10 @@ Limit limit_below_ceiling(const CaseResult& result, const ArmResult& arm,
   }
   if (is_on_this_machine(result, arm))
     return because("", "give it more threads or ranks, and a quiet machine");
+  if (keeps_as_much_in_flight(arm, ceiling)) {
+    return because(", with as much in flight",
+                   "see where it waits in the timeline of --format html");
+  }
   return because(result.cores ? ", with cores to spare" : "",
                  "let it keep more requests in flight");
 }
