@@ -34,6 +34,10 @@ std::byte* map_huge(size_t size) {
 
 }  // namespace
 
+uint64_t physical_memory() {
+  return static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * getpagesize();
+}
+
 Buffer::Buffer(size_t size) : size_(size) {
   data_ = size >= kHugePage ? map_huge(size)
                             : static_cast<std::byte*>(std::aligned_alloc(

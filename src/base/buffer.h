@@ -7,6 +7,9 @@
 
 namespace headrace {
 
+/// The machine's memory in bytes, whatever a container allows of it.
+uint64_t physical_memory();
+
 /// Owned, uninitialised memory aligned to 64 bytes. A large buffer uses huge pages: the first touch
 /// of small ones costs more than the transfer that fills them.
 class Buffer {

@@ -1,5 +1,6 @@
 #include "tensor/load.h"
 
+#include "base/buffer.h"
 #include "base/progress_bar.h"
 #include "base/random.h"
 #include "store/distance.h"
@@ -114,11 +115,14 @@ class Loader {
     if (verifier_) checks_->watch_objects(plan_->spans());
     checks_->add_watched_objects(plan_->spans());
 
-    const Budget budget(*policy_, {.near = is_near(*checkpoint_.location.store),
-                                   .stages = !destinations_.staging().empty(),
-                                   .relays = plan_->cluster_wants() != nullptr,
-                                   .reads = plan_->read_count(),
-                                   .shared = plan_->shared_part()});
+    const Budget budget(*policy_,
+                        {.near = is_near(*checkpoint_.location.store),
+                         .stages = !destinations_.staging().empty(),
+                         .relays = plan_->cluster_wants() != nullptr,
+                         .reads = plan_->read_count(),
+                         .read_size = plan_->read_size(),
+                         .shared = plan_->shared_part()},
+                        physical_memory());
     destinations_.start(budget.staging);
     if (budget.shared.slabs > 0) {
       shared_.emplace(host, plan_->host_wants(), destinations_, budget.shared, job_);

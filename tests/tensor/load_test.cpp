@@ -5,6 +5,7 @@
 
 #include "base/parallel.h"
 #include "support/errors.h"
+#include "tensor/load/budget.h"
 #include "tensor/load/pace.h"
 #include "tensor/load_support.h"
 #include "tensor/plan_summary.h"
@@ -270,6 +271,19 @@ TEST(Load, AsksForMoreBytesThanTheBudgetAndSendsOneTileForEachBlock) {
   EXPECT_EQ(stats.peak_bytes_in_flight, 8'000'000);
   EXPECT_LE(rank.bytes_lent, kMiB * 3 / 4);
   EXPECT_LE(rank.tiles_taken, 8'000'000 / (64 * kKiB) + 4);
+}
+
+TEST(Budget, RepliesThatWaitForTheRelayLeaveTheKernelRoomForIt) {
+  const auto requests = [](bool relays, uint64_t host_memory, const LoadOptions& options = {}) {
+    const ReadPolicy policy(options, {.store = {.remote = true}, .host_ranks = 2, .hosts = 2});
+    const loading::Workload work{.relays = relays, .reads = 10'000, .read_size = 8 * kMiB};
+    return loading::Budget(policy, work, host_memory).requests;
+  };
+  EXPECT_EQ(requests(true, 20 * kGiB), 16);
+  EXPECT_EQ(requests(true, kGiB), 4);
+  EXPECT_EQ(requests(true, 1024 * kGiB), 224);
+  EXPECT_EQ(requests(false, 20 * kGiB), 224);
+  EXPECT_EQ(requests(true, 20 * kGiB, {.requests_in_flight = 100}), 100);
 }
 
 TEST(Pace, ShedsRequestsOnlyWhileTheLinkStarvesThem) {

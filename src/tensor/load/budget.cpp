@@ -13,6 +13,10 @@ constexpr uint64_t kMaxBlock = kMiB;
 constexpr uint64_t kBlockAlignment = 64;
 constexpr uint64_t kMaxSlab = 8 * kMiB;
 constexpr uint64_t kMaxRound = 32 * kMiB;
+/// Replies that wait for the relay lie in the kernel. Once all sockets hold a 16th of the memory,
+/// Linux starves each, so the relay's own would crawl and never free the others.
+constexpr uint64_t kMemoryPerWaitingByte = 80;
+constexpr uint64_t kFewestRelayedRequests = 4;
 
 /// A block for each request and some to spare, as large as the memory allows.
 PoolShape cut_pool(uint64_t bytes, uint64_t slab_bytes, int requests, uint64_t max_block) {
@@ -30,13 +34,17 @@ PoolShape cut_pool(uint64_t bytes, uint64_t slab_bytes, int requests, uint64_t m
 
 }  // namespace
 
-Budget::Budget(const ReadPolicy& policy, const Workload& work) {
+Budget::Budget(const ReadPolicy& policy, const Workload& work, uint64_t host_memory) {
   const LoadShape& shape = policy.shape;
   const uint64_t budget = policy.options.memory_budget;
   uint64_t most = work.near ? policy.near_requests_in_flight : policy.requests_in_flight;
   // A quarter of the budget is left to the transport and the plan.
   if (shape.store.remote && !policy.options.requests_in_flight) {
     most = std::min(most, budget / 4 / kBytesPerConnection);
+    if (work.relays) {
+      const uint64_t waiting = host_memory / kMemoryPerWaitingByte / shape.host_ranks;
+      most = std::min(most, std::max(waiting / work.read_size, kFewestRelayedRequests));
+    }
   }
   requests = static_cast<int>(std::max<uint64_t>(std::min(most, work.reads), 1));
 

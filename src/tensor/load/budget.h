@@ -27,12 +27,13 @@ struct Workload {
   bool stages = false;  ///< Whether this rank has a staged target.
   bool relays = false;  ///< Whether any bytes travel between hosts.
   uint64_t reads = 0;   ///< Of all ranks.
-  double shared = 0;    ///< The part of the bytes that several ranks want.
+  uint64_t read_size = 1;
+  double shared = 0;  ///< The part of the bytes that several ranks want.
 };
 
 /// One rank's memory budget, divided. A pool that the load does not need has no slabs.
 struct Budget {
-  Budget(const ReadPolicy& policy, const Workload& work);
+  Budget(const ReadPolicy& policy, const Workload& work, uint64_t host_memory);
 
   int requests = 0;  ///< The most in flight.
   PoolShape staging;

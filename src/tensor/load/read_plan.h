@@ -19,6 +19,7 @@ class ReadPlan {
   /// Null unless some bytes travel between hosts.
   const ClusterWants* cluster_wants() const { return relays_ ? &*cluster_wants_ : nullptr; }
   const std::vector<Span>& spans() const { return spans_; }
+  uint64_t read_size() const { return read_size_; }
   uint64_t read_count() const { return read_count_; }
   /// The part of the bytes that several ranks want.
   double shared_part() const;
