@@ -159,8 +159,9 @@ test-source-installs: $(VENV)/installed
 test-floors: dev
 	$(WITH_MINIO) scripts/check-floors build-floors
 
-check-all: test-slow test-soak test-floors test-no-unity test-tsan test-vllm test-wheels \
-	test-source-installs fuzz
+# test-slow takes longest, so the other parts report first.
+check-all: test-floors test-wheels test-soak test-tsan test-vllm test-source-installs \
+	test-no-unity fuzz test-slow
 
 clean:
 	rm -rf build build-* dist gpu-kit python/headrace/*.so

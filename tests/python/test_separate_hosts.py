@@ -23,6 +23,8 @@ ENVIRONMENT = {
     "AWS_SECRET_ACCESS_KEY": "headrace-secret",
     "AWS_REGION": "us-east-1",
     "HEADRACE_CACHE": "/run/cache",
+    # An earlier test's private Ray leaves this at 0, with which no node joins another host.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
     "RAY_TMPDIR": "/run",
     "TMPDIR": "/run",
     "OMP_NUM_THREADS": "1",
