@@ -31,9 +31,9 @@ def test_the_page_shows_every_part_and_runs_nothing(cli, tmp_path):
     parts = [
         "Verdict",
         'class="answer"',
+        "Median time",
         "first byte p50",
         "share=false",
-        "Median time",
         "Bytes that each host",
         "Throughput during",
         "rank 1</text>",
